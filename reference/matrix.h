@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+
+#include "reference/rounding.h"
+
+namespace lockstep::reference {
+
+// A view of doubles.
+struct Matrix {
+  static Matrix row_major(const double* data, std::int64_t rows, std::int64_t columns) {
+    return {data, rows, columns, columns, 1};
+  }
+  Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  double at(std::int64_t row, std::int64_t column) const {
+    return data[row * row_stride + column * column_stride];
+  }
+
+  const double* data;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+};
+
+// Writes a * b, row-major, to `product`. Unless `error` is null, it gets each element's error as a
+// sum of products in `arithmetic`, TF32 included. Inexact::error_at gives such a pointer.
+void multiply(const Matrix& a, const Matrix& b, const Arithmetic& arithmetic, double* product,
+              double* error);
+
+// The error of `product + addend`, given that of `product`, a sum of `count` terms. An
+// implementation may start its sum from the addend, and then rounds it `count` times.
+double error_with_addend(const Arithmetic& arithmetic, std::int64_t count, double product,
+                         double product_error, double addend);
+
+}  // namespace lockstep::reference

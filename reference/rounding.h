@@ -1,0 +1,76 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+
+#include "program/dtype.h"
+
+namespace lockstep::reference {
+
+struct FloatFormat {
+  int precision;  // significand bits, the hidden one included
+  double unit;    // the largest relative error of one rounding
+  double smallest_normal;
+  double smallest;
+  double largest;
+};
+
+// f64's unit is doubled, because there the reference rounds as much as what it judges.
+const FloatFormat& format_of(DType type);
+// To nearest even, overflowing to infinity.
+double round_to(DType type, double value);
+// Keeps the low bits that an integer type has. Any value but 0 is a true bool.
+std::int64_t wrap_to(DType type, std::int64_t value);
+// An integer type's range. That of u64 is its bits.
+std::int64_t lowest_of(DType type);
+std::int64_t highest_of(DType type);
+// The largest power of two that divides `value`. Infinite for 0.
+double lowest_bit(double value);
+
+// How a correct implementation computes in one float type.
+struct Arithmetic {
+  DType type = DType::F32;
+  // Errors are read only in perturbed runs, so costly ones are skipped unless this is set.
+  bool wants_error = false;
+  bool tf32_products = false;
+
+  // Sums and library functions of f16 and bf16 work in f32.
+  DType working_type() const { return type == DType::F64 ? type : DType::F32; }
+  double unit() const { return format_of(type).unit; }
+  double working_unit() const { return format_of(working_type()).unit; }
+  // The error of `count` terms added in any order, from the root of the sum of their squares,
+  // their sum, and the error of adding them one by one in f32.
+  double sum_error(double count, double norm, double total, double serial_error) const;
+};
+
+// A sum of terms, and how far a correct evaluation in any order can stray from it.
+class Sum {
+ public:
+  explicit Sum(const Arithmetic& arithmetic) : arithmetic_(arithmetic) {}
+
+  void add(double term) {
+    total_ += term;
+    if (arithmetic_.wants_error && term != 0) track(term);
+  }
+  double value() const { return total_; }
+  // Zero if every order is exact. Infinite if only some orders overflow.
+  double error() const;
+  // The terms' magnitudes add up to more than the working type holds.
+  bool may_overflow() const;
+
+ private:
+  void track(double term);
+
+  Arithmetic arithmetic_;
+  double total_ = 0;
+  double count_ = 0;
+  double squares_ = 0;
+  double magnitude_ = 0;
+  double quantum_ = std::numeric_limits<double>::infinity();
+  float serial_ = 0;
+  double serial_error_ = 0;
+};
+
+}  // namespace lockstep::reference
