@@ -142,6 +142,12 @@ void SymbolSizes::match(const std::string& name, const TensorType& type, DType d
   }
 }
 
+void SymbolSizes::assume(const TensorType& type, const Shape& shape) {
+  for (std::size_t axis = 0; type.dimensions && axis < shape.size(); ++axis) {
+    known_.try_emplace(type.dimensions->at(axis).symbol, Known{shape[axis], ""});
+  }
+}
+
 std::optional<std::int64_t> SymbolSizes::find(const std::string& symbol) const {
   const auto found = known_.find(symbol);
   return found == known_.end() ? std::nullopt : std::optional(found->second.size);

@@ -23,6 +23,8 @@ class SymbolSizes {
  public:
   // Checks a value for the input `name`, and learns its symbols' sizes.
   void match(const std::string& name, const TensorType& type, DType dtype, const Shape& shape);
+  // Learns, without checks, the symbols that have no size yet.
+  void assume(const TensorType& type, const Shape& shape);
   std::optional<std::int64_t> find(const std::string& symbol) const;
 
  private:
