@@ -23,14 +23,10 @@ struct Matrix {
   std::int64_t column_stride;
 };
 
-// Writes a * b, row-major, to `product`. Unless `error` is null, it gets each element's error as a
-// sum of products in `arithmetic`, TF32 included. Inexact::error_at gives such a pointer.
+// Writes a * b + addend, row-major, to `product`. Unless `error` is null, it gets each element's
+// error as a sum of products in `arithmetic`, TF32 included. Inexact::error_at gives such a
+// pointer. An addend has the product's shape, and broadcasts with a stride of 0.
 void multiply(const Matrix& a, const Matrix& b, const Arithmetic& arithmetic, double* product,
-              double* error);
-
-// The error of `product + addend`, given that of `product`, a sum of `count` terms. An
-// implementation may start its sum from the addend, and then rounds it `count` times.
-double error_with_addend(const Arithmetic& arithmetic, std::int64_t count, double product,
-                         double product_error, double addend);
+              double* error, const Matrix* addend = nullptr);
 
 }  // namespace lockstep::reference

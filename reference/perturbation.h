@@ -23,9 +23,14 @@ struct Perturbation {
   // Round every result to its declared type, so that it can be equal to something.
   bool rounds = false;
   bool flushes_subnormals = false;
-  // Let results outgrow their declared type, as they may inside a fused kernel.
-  bool skips_overflow = false;
+  // Let results leave their declared type's range, as they may inside a fused kernel.
+  bool ignores_range = false;
   bool tf32_products = false;
+
+  // Whether this is anything but the reference's own run.
+  bool strays() const {
+    return scale != 0 || choice != Choice::First || rounds || flushes_subnormals || ignores_range;
+  }
 };
 
 }  // namespace lockstep::reference

@@ -21,6 +21,8 @@ struct FloatFormat {
 const FloatFormat& format_of(DType type);
 // To nearest even, overflowing to infinity.
 double round_to(DType type, double value);
+// Whether the type holds this very number.
+inline bool holds(DType type, double value) { return round_to(type, value) == value; }
 // Keeps the low bits that an integer type has. Any value but 0 is a true bool.
 std::int64_t wrap_to(DType type, std::int64_t value);
 // An integer type's range. That of u64 is its bits.
@@ -43,6 +45,9 @@ struct Arithmetic {
   // The error of `count` terms added in any order, from the root of the sum of their squares,
   // their sum, and the error of adding them one by one in f32.
   double sum_error(double count, double norm, double total, double serial_error) const;
+  // Whether every partial sum is exact, for multiples of `quantum` whose magnitudes add up to
+  // `magnitude`.
+  bool sums_exactly(double magnitude, double quantum) const;
 };
 
 // A sum of terms, and how far a correct evaluation in any order can stray from it.

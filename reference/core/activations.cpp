@@ -1,0 +1,277 @@
+#include <cfloat>
+#include <cmath>
+#include <numbers>
+
+#include "reference/core/elementwise.h"
+#include "reference/core/families.h"
+
+namespace lockstep::reference {
+namespace {
+
+// One element of an activation, with the parts of its error.
+struct Activation {
+  double value = 0;
+  // Times the working type's unit. A term that does not shrink with the value marks a function
+  // that mainstream libraries compute only to an absolute accuracy.
+  double library_error = 0;
+  // Times a half type's unit, for following the operator's defining graph step by step.
+  double step_error = 0;
+  // As it stands, for a constant that the defining graph gives in f32 whatever the type.
+  double constant_error = 0;
+};
+
+template <typename Function>
+void activate(Call& call, Function function) {
+  const Value& x = call.input(0);
+  const double working_unit = call.arithmetic().working_unit();
+  const double step_unit = half_unit(x.dtype());
+  Inexact y = call.inexact(x.shape());
+  for (std::int64_t i = 0; i < x.size(); ++i) {
+    const Activation at = function(x.reals()[i]);
+    y.set(i, at.value,
+          at.library_error * working_unit + at.step_error * step_unit + at.constant_error);
+  }
+  call.output(std::move(y));
+}
+
+double logistic(double x) {
+  return x >= 0 ? 1 / (1 + std::exp(-x)) : std::exp(x) / (1 + std::exp(x));
+}
+
+double softplus_of(double x) { return (x > 0 ? x : 0) + std::log1p(std::exp(-std::abs(x))); }
+
+// scale * (exp(x) - 1), for negative x.
+Activation exponential_tail(double scale, double x) {
+  const double y = scale * std::expm1(x);
+  return {y, 4 * std::abs(scale), std::abs(scale) + 2 * std::abs(y)};
+}
+
+// max(0, min(1, alpha * x + beta)), which is exact well past either end.
+Activation ramp(double alpha, double beta, double x) {
+  const double line = alpha * x + beta;
+  const double y = std::clamp(line, 0.0, 1.0);
+  const double terms = std::abs(alpha * x) + std::abs(beta);
+  if (std::isinf(line) || std::abs(line - y) > terms / 32) return {y};
+  return {y, 2 * terms, terms};
+}
+
+// A threshold is an f32 attribute, which an implementation may round to the operand's type.
+double threshold(Call& call, std::string_view name) {
+  const double written = call.node.real(name);
+  const DType type = call.output_type();
+  return !holds(type, written) && call.alternative() ? round_to(type, written) : written;
+}
+
+void relu(Call& call) {
+  with_element_type(call.output_type(), [&]<typename T>(T zero) {
+    call.output(map<T>(call, call.input(0), [&](T x) { return extreme(call, true, x, zero); }));
+  });
+}
+
+void leaky_relu(Call& call) {
+  const double alpha = call.node.real("alpha");
+  const double rounding = holds(call.output_type(), alpha) ? 0 : 1;
+  activate(call, [&](double x) -> Activation {
+    return x < 0 ? Activation{alpha * x, std::abs(alpha * x), rounding * std::abs(alpha * x)}
+                 : Activation{x};
+  });
+}
+
+void prelu(Call& call) {
+  const Value& x = call.input(0);
+  const Value slope = broadcast_to(call.input(1), x.shape());
+  if (x.is_float()) {
+    Inexact y = call.inexact(x.shape());
+    for (std::int64_t i = 0; i < x.size(); ++i) {
+      const double v = x.reals()[i];
+      const double factor = v < 0 ? slope.reals()[i] : 1;
+      y.set(i, factor * v, std::abs(std::fma(factor, v, -(factor * v))));
+    }
+    return call.output(std::move(y));
+  }
+  const bool is_signed = is_signed_integer(x.dtype());
+  call.output(map<std::uint64_t>(call, x, slope, [&](std::uint64_t v, std::uint64_t factor) {
+    return is_signed && static_cast<std::int64_t>(v) < 0 ? factor * v : v;
+  }));
+}
+
+void thresholded_relu(Call& call) {
+  const double alpha = threshold(call, "alpha");
+  call.output(map<double>(call, call.input(0), [&](double x) {
+    return x > alpha || (std::isnan(x) && call.alternative()) ? x : 0;
+  }));
+}
+
+void shrink(Call& call) {
+  const Value& x = call.input(0);
+  const double bias = call.node.real("bias");
+  const double lambda = threshold(call, "lambd");
+  const auto shrunk = [&](double v) { return v < -lambda ? v + bias : v > lambda ? v - bias : 0; };
+  if (x.is_float()) {
+    return activate(call, [&](double v) -> Activation {
+      if (std::isnan(v) && call.alternative()) return {v};
+      const double y = shrunk(v);
+      return y == 0 || y == v ? Activation{y} : Activation{y, std::abs(y), std::abs(bias)};
+    });
+  }
+  Value y = call.zeros(x.shape());
+  for (std::int64_t i = 0; i < x.size(); ++i) {
+    // The specification does not say in which float type an integer meets the bias.
+    const double v = x.number(i);
+    set_integer(y, i, std::abs(v) <= 0x1p24 ? truncate_to(x.dtype(), shrunk(v)) : std::nullopt);
+  }
+  call.output(std::move(y));
+}
+
+void elu(Call& call) {
+  const double alpha = call.node.real("alpha");
+  activate(call, [&](double x) { return x < 0 ? exponential_tail(alpha, x) : Activation{x}; });
+}
+
+void selu(Call& call) {
+  const double alpha = call.node.real("alpha");
+  const double gamma = call.node.real("gamma");
+  activate(call, [&](double x) {
+    if (x <= 0) return exponential_tail(gamma * alpha, x);
+    return Activation{gamma * x, std::abs(gamma * x), std::abs(gamma * x)};
+  });
+}
+
+void celu(Call& call) {
+  const double alpha = call.node.real("alpha");
+  activate(call, [&](double x) {
+    if (std::isnan(x) && call.alternative()) return Activation{0};
+    if (!(x < 0)) return Activation{x, 2 * x};  // the defining graph divides and multiplies
+    Activation y = exponential_tail(alpha, x / alpha);
+    if (alpha < 0) y.library_error += (8 + 4 * x / alpha) * std::abs(y.value);  // it grows
+    return y;
+  });
+}
+
+void sigmoid(Call& call) {
+  call.output(map<double>(call, call.input(0), logistic), Allowance::absolutely(3));
+}
+
+void hard_sigmoid(Call& call) {
+  const double alpha = call.node.real("alpha");
+  const double beta = call.node.real("beta");
+  activate(call, [&](double x) {
+    // A Min and a Max that drop a NaN leave either end, by their order.
+    if (std::isnan(x) && call.alternative()) return Activation{0, kInfinity};
+    return ramp(alpha, beta, x);
+  });
+}
+
+void hard_swish(Call& call) {
+  activate(call, [](double x) -> Activation {
+    const Activation gate = ramp(1.0 / 6, 0.5, x);
+    const double slope_error = gate.library_error == 0 ? 0 : x * x * 0x1p-27;
+    return {x * gate.value, std::abs(x) * gate.library_error, std::abs(x) * gate.step_error,
+            slope_error};
+  });
+}
+
+void softplus(Call& call) {
+  activate(call, [](double x) -> Activation {
+    const double y = softplus_of(x);
+    return {y, 4 * (1 + y), 1 + y};
+  });
+}
+
+void softsign(Call& call) {
+  call.output(map<double>(call, call.input(0), [](double x) { return x / (1 + std::abs(x)); }),
+              Allowance::roundings(4));
+}
+
+// Past this magnitude the gates of Gelu and Mish are 0 or 1 in every type.
+constexpr double kSaturated = 40;
+
+void gelu(Call& call) {
+  const std::string approximate = call.node.text("approximate");
+  const bool uses_tanh = approximate == "tanh";
+  require(uses_tanh || approximate == "none", "approximate is none or tanh, not '{}'", approximate);
+  const double root_two_over_pi = std::sqrt(2 / std::numbers::pi);
+  activate(call, [&](double x) -> Activation {
+    const double gate = uses_tanh ? logistic(2 * root_two_over_pi * (x + 0.044715 * x * x * x))
+                                  : std::erfc(-x / std::numbers::sqrt2) / 2;
+    const double y = x * gate;
+    const double reach = std::min(std::abs(x), kSaturated);
+    return {y, 3 * std::max({1.0, y, reach / 2}), std::abs(y) + reach / 4,
+            0x1p-26 * std::min(x * x, 1.0) * (reach < 8)};
+  });
+}
+
+void mish(Call& call) {
+  activate(call, [](double x) -> Activation {
+    const double y = x * std::tanh(softplus_of(x));
+    const double reach = std::min(std::abs(x), kSaturated);
+    return {y, 8 * std::abs(y) + 4 * reach, 2 * std::abs(y) + reach};
+  });
+}
+
+void swish(Call& call) {
+  const double alpha = call.node.real("alpha");
+  activate(call, [&](double x) -> Activation {
+    const double y = x * logistic(alpha * x);
+    const double steepness = alpha == 1 ? 0 : std::clamp(-alpha * x, 1.0, kSaturated);
+    return {y, 3 * std::abs(x) + 4 * std::abs(y), (2 + 2 * steepness) * std::abs(y)};
+  });
+}
+
+// One of Clip's bounds: an operand from opset 11, and an attribute before. An absent one is the
+// type's own limit, and the specification leaves open whether that of a float is infinite.
+template <typename T>
+T clip_bound(Call& call, bool is_upper) {
+  const std::size_t operand = is_upper ? 2 : 1;
+  const char* const name = is_upper ? "max" : "min";
+  if (call.has_input(operand)) {
+    require(call.input(operand).size() == 1, "{} must be a scalar", name);
+    return call.input(operand).elements<T>()[0];
+  }
+  const DType type = call.output_type();
+  if constexpr (std::is_floating_point_v<T>) {
+    if (call.node.version < 11 && std::abs(call.node.real(name)) < FLT_MAX) {
+      return round_to(type, call.node.real(name));
+    }
+    const double limit = call.alternative() ? format_of(type).largest : kInfinity;
+    return is_upper ? limit : -limit;
+  } else {
+    return static_cast<T>(is_upper ? highest_of(type) : lowest_of(type));
+  }
+}
+
+void clip(Call& call) {
+  with_element_type(call.output_type(), [&]<typename T>(T) {
+    const T low = clip_bound<T>(call, false);
+    const T high = clip_bound<T>(call, true);
+    call.output(map<T>(call, call.input(0), [&](T x) {
+      return extreme(call, false, high, extreme(call, true, x, low));
+    }));
+  });
+}
+
+}  // namespace
+
+void add_activation_operators(Registry& registry) {
+  constexpr std::pair<const char*, void (*)(Call&)> kActivations[] = {
+      {"Celu", celu},
+      {"Clip", clip},
+      {"Elu", elu},
+      {"Gelu", gelu},
+      {"HardSigmoid", hard_sigmoid},
+      {"HardSwish", hard_swish},
+      {"LeakyRelu", leaky_relu},
+      {"Mish", mish},
+      {"PRelu", prelu},
+      {"Relu", relu},
+      {"Selu", selu},
+      {"Shrink", shrink},
+      {"Sigmoid", sigmoid},
+      {"Softplus", softplus},
+      {"Softsign", softsign},
+      {"Swish", swish},
+      {"ThresholdedRelu", thresholded_relu}};
+  for (const auto& [name, function] : kActivations) registry.add(name, function, Flow::Elementwise);
+}
+
+}  // namespace lockstep::reference

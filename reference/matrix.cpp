@@ -1,0 +1,163 @@
+#include "reference/matrix.h"
+
+#include <array>
+#include <functional>
+#include <vector>
+
+#include "program/tensor.h"
+#include "reference/matrix_tile.h"
+
+namespace lockstep::reference {
+namespace {
+
+// A panel of `b` fits the first-level cache, and a block of `a` the second.
+constexpr std::int64_t kBlockDepth = 256;
+constexpr std::int64_t kBlockRows = 88 * kTileRows;
+
+// The relative error of a product whose operands are cut to TF32's 11 bits.
+constexpr double kTf32Error = 0x1p-10;
+
+Matrix block(const Matrix& matrix, std::int64_t row, std::int64_t rows, std::int64_t column,
+             std::int64_t columns) {
+  return {matrix.data + row * matrix.row_stride + column * matrix.column_stride,
+          std::min(rows, matrix.rows - row), std::min(columns, matrix.columns - column),
+          matrix.row_stride, matrix.column_stride};
+}
+
+// Lays `panel` out as [rows, kWidth], padded with zeros.
+template <std::int64_t kWidth, typename T, typename Term>
+void pack(const Matrix panel, Term term, T* __restrict packed) {
+  for (std::int64_t row = 0; row < panel.rows; ++row, packed += kWidth) {
+    if (panel.columns == kWidth) {
+#pragma GCC unroll 32
+      for (std::int64_t i = 0; i < kWidth; ++i) packed[i] = static_cast<T>(term(panel.at(row, i)));
+      continue;
+    }
+    for (std::int64_t i = 0; i < kWidth; ++i) {
+      packed[i] = i < panel.columns ? static_cast<T>(term(panel.at(row, i))) : 0;
+    }
+  }
+}
+
+// For a tile that hangs over the product's edge.
+template <typename T>
+void accumulate_part(const T* a, const T* b, std::int64_t depth, T* corner, std::int64_t stride,
+                     std::int64_t rows, std::int64_t columns) {
+  constexpr std::int64_t kColumns = kTileColumns<T>;
+  std::array<T, kTileRows * kColumns> tile{};
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::copy_n(corner + row * stride, columns, &tile[row * kColumns]);
+  }
+  accumulate_tile(a, b, depth, tile.data(), kColumns);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::copy_n(&tile[row * kColumns], columns, corner + row * stride);
+  }
+}
+
+// product += term(a) * term(b), where `a` is one block.
+template <typename T, typename Term>
+void accumulate_block(const Matrix& a, const Matrix& b, Term term, T* product) {
+  constexpr std::int64_t kColumns = kTileColumns<T>;
+  const std::int64_t depth = a.columns;
+  Tensor scratch = Tensor::uninitialized(
+      DType::U8, {(kColumns + a.rows + kTileRows) * depth * static_cast<std::int64_t>(sizeof(T))});
+  T* const packed_b = reinterpret_cast<T*>(scratch.bytes());
+  T* const packed_a = packed_b + kColumns * depth;
+  for (std::int64_t row = 0; row < a.rows; row += kTileRows) {
+    pack<kTileRows>(block(a, row, kTileRows, 0, depth).transposed(), term, packed_a + row * depth);
+  }
+  for (std::int64_t column = 0; column < b.columns; column += kColumns) {
+    const Matrix panel = block(b, 0, depth, column, kColumns);
+    pack<kColumns>(panel, term, packed_b);
+    for (std::int64_t row = 0; row < a.rows; row += kTileRows) {
+      const std::int64_t rows = std::min(kTileRows, a.rows - row);
+      T* const corner = product + row * b.columns + column;
+      if (rows == kTileRows && panel.columns == kColumns) {
+        accumulate_tile(packed_a + row * depth, packed_b, depth, corner, b.columns);
+      } else {
+        accumulate_part(packed_a + row * depth, packed_b, depth, corner, b.columns, rows,
+                        panel.columns);
+      }
+    }
+  }
+}
+
+// product = term(addend) + term(a) * term(b), adding each element's terms in order.
+template <typename T, typename Term>
+void sum_products(const Matrix& a, const Matrix& b, const Matrix* addend, Term term, T* product) {
+  std::fill_n(product, a.rows * b.columns, T{0});
+  for (std::int64_t row = 0; addend != nullptr && row < a.rows; ++row) {
+    for (std::int64_t column = 0; column < b.columns; ++column) {
+      product[row * b.columns + column] = static_cast<T>(term(addend->at(row, column)));
+    }
+  }
+  for (std::int64_t row = 0; row < a.rows; row += kBlockRows) {
+    for (std::int64_t k = 0; k < a.columns; k += kBlockDepth) {
+      accumulate_block(block(a, row, kBlockRows, k, kBlockDepth),
+                       block(b, k, kBlockDepth, 0, b.columns), term, product + row * b.columns);
+    }
+  }
+}
+
+// The largest power of two that divides every element, or 0 as soon as one has too many bits to be
+// part of an exact sum.
+double quantum_of(const Matrix& matrix, const Arithmetic& arithmetic) {
+  double quantum = std::numeric_limits<double>::infinity();
+  double largest = 0;
+  for (std::int64_t row = 0; row < matrix.rows; ++row) {
+    for (std::int64_t column = 0; column < matrix.columns; ++column) {
+      quantum = std::min(quantum, lowest_bit(matrix.at(row, column)));
+      largest = std::max(largest, std::abs(matrix.at(row, column)));
+    }
+    if (!arithmetic.sums_exactly(largest, quantum)) return 0;
+  }
+  return quantum;
+}
+
+double quantum_of_terms(const Matrix& a, const Matrix& b, const Matrix* addend,
+                        const Arithmetic& arithmetic) {
+  const double of_a = quantum_of(a, arithmetic);
+  const double of_b = of_a == 0 ? 0 : quantum_of(b, arithmetic);
+  if (of_b == 0) return 0;
+  return addend == nullptr ? of_a * of_b : std::min(of_a * of_b, quantum_of(*addend, arithmetic));
+}
+
+void estimate_errors(const Matrix& a, const Matrix& b, const Matrix* addend,
+                     const Arithmetic& arithmetic, const double* product, double* error) {
+  const std::int64_t size = a.rows * b.columns;
+  sum_products(
+      a, b, addend, [](double x) { return x * x; }, error);
+  std::vector<float> serial(size);
+  sum_products(a, b, addend, std::identity{}, serial.data());
+
+  const bool is_tf32 = arithmetic.tf32_products && arithmetic.type == DType::F32;
+  const double quantum = is_tf32 ? 0 : quantum_of_terms(a, b, addend, arithmetic);
+  const auto count = static_cast<double>(a.columns + (addend != nullptr));
+  const double root = std::sqrt(count);
+  const double largest = format_of(arithmetic.working_type()).largest;
+  for (std::int64_t i = 0; i < size; ++i) {
+    const double total = std::abs(product[i]);
+    // The squares of f64 terms can underflow, but their norm is never below this.
+    const double norm = std::max(std::sqrt(error[i]), total / std::max(root, 1.0));
+    const double magnitude_bound = root * norm;
+    if (quantum > 0 && arithmetic.sums_exactly(magnitude_bound, quantum)) {
+      error[i] = 0;
+    } else if (magnitude_bound > largest && total < 0.99 * magnitude_bound) {
+      error[i] = std::numeric_limits<double>::infinity();
+    } else {
+      error[i] = arithmetic.sum_error(count, norm, total, std::abs(serial[i] - product[i])) +
+                 (is_tf32 ? kTf32Error * (norm + total) : 0);
+    }
+  }
+}
+
+}  // namespace
+
+void multiply(const Matrix& a, const Matrix& b, const Arithmetic& arithmetic, double* product,
+              double* error, const Matrix* addend) {
+  if (a.rows == 0 || b.columns == 0) return;
+  sum_products(a, b, addend, std::identity{}, product);
+  if (error != nullptr) estimate_errors(a, b, addend, arithmetic, product, error);
+}
+
+}  // namespace lockstep::reference

@@ -1,0 +1,110 @@
+#include "reference/rounding.h"
+
+#include <bit>
+#include <cfloat>
+
+#include "program/half.h"
+
+namespace lockstep::reference {
+namespace {
+
+constexpr FloatFormat kF16{11, 0x1p-11, 0x1p-14, 0x1p-24, 65504};
+constexpr FloatFormat kBF16{8, 0x1p-8, 0x1p-126, 0x1p-133, 0x1.fep127};
+constexpr FloatFormat kF32{24, 0x1p-24, 0x1p-126, 0x1p-149, FLT_MAX};
+constexpr FloatFormat kF64{53, 0x1p-52, DBL_MIN, DBL_TRUE_MIN, DBL_MAX};
+
+int unused_bits(DType type) { return 64 - 8 * static_cast<int>(size_of(type)); }
+
+}  // namespace
+
+const FloatFormat& format_of(DType type) {
+  switch (type) {
+    case DType::F16:
+      return kF16;
+    case DType::BF16:
+      return kBF16;
+    case DType::F32:
+      return kF32;
+    default:
+      return kF64;
+  }
+}
+
+double round_to(DType type, double value) {
+  switch (type) {
+    case DType::F16:
+      return f16_to_double(double_to_f16(value));
+    case DType::BF16:
+      return bf16_to_double(double_to_bf16(value));
+    case DType::F32:
+      return static_cast<float>(value);
+    default:
+      return value;
+  }
+}
+
+std::int64_t wrap_to(DType type, std::int64_t value) {
+  if (type == DType::Bool) return value != 0;
+  const int unused = unused_bits(type);
+  const std::uint64_t raised = static_cast<std::uint64_t>(value) << unused;
+  if (is_signed_integer(type)) return static_cast<std::int64_t>(raised) >> unused;
+  return static_cast<std::int64_t>(raised >> unused);
+}
+
+std::int64_t lowest_of(DType type) { return is_signed_integer(type) ? -highest_of(type) - 1 : 0; }
+
+std::int64_t highest_of(DType type) {
+  return is_signed_integer(type) ? INT64_MAX >> unused_bits(type) : wrap_to(type, -1);
+}
+
+double lowest_bit(double value) {
+  if (value == 0) return std::numeric_limits<double>::infinity();
+  const double magnitude = std::abs(value);
+  const auto bits = std::bit_cast<std::uint64_t>(magnitude);
+  const bool is_power_of_two = (bits << 12) == 0;
+  return is_power_of_two ? magnitude : magnitude - std::bit_cast<double>(bits & (bits - 1));
+}
+
+double Arithmetic::sum_error(double count, double norm, double total, double serial_error) const {
+  const FloatFormat& format = format_of(working_type());
+  const double root = std::sqrt(count);
+  const double flushed = std::min(root * norm, count * format.smallest_normal) / 2;
+  const double uncorrelated = format.unit * root * (norm + std::abs(total));
+  // Equal terms round the same way each time. There is no wider type in which to measure that for
+  // f64, but there is room for its worst case.
+  const double correlated = working_type() == DType::F64
+                                ? format.unit * count * std::abs(total) / 8
+                                : (std::isfinite(serial_error) ? serial_error : 0);
+  return std::max(uncorrelated, correlated) + flushed;
+}
+
+bool Arithmetic::sums_exactly(double magnitude, double quantum) const {
+  const FloatFormat& format = format_of(working_type());
+  return quantum >= format.smallest_normal && magnitude <= format.largest &&
+         magnitude / quantum <= 1 / format.unit;
+}
+
+void Sum::track(double term) {
+  ++count_;
+  squares_ += term * term;
+  magnitude_ += std::abs(term);
+  quantum_ = std::min(quantum_, lowest_bit(term));
+  serial_ += static_cast<float>(term);
+  // The worst so far, since the drift can cancel by luck in this order and not in another.
+  serial_error_ = std::max(serial_error_, std::abs(serial_ - total_));
+}
+
+bool Sum::may_overflow() const {
+  return magnitude_ > format_of(arithmetic_.working_type()).largest;
+}
+
+double Sum::error() const {
+  if (count_ <= 1 || arithmetic_.sums_exactly(magnitude_, quantum_)) return 0;
+  const bool has_both_signs = std::abs(total_) < magnitude_;
+  if (may_overflow() && has_both_signs) return std::numeric_limits<double>::infinity();
+  // The squares of f64 terms can leave its range.
+  const double norm = std::isnormal(squares_) ? std::sqrt(squares_) : magnitude_;
+  return arithmetic_.sum_error(count_, norm, total_, serial_error_);
+}
+
+}  // namespace lockstep::reference
