@@ -1,0 +1,1 @@
+lockstep_library(oracle PUBLIC lockstep_program PRIVATE lockstep_reference TEST lockstep_reference)

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "reference/value.h"
+
+namespace lockstep::oracle {
+
+// How well a result agrees with the reference, from best to worst.
+enum class Fit : std::uint8_t {
+  Within,
+  // Outside what was seen, but the element is too ill-conditioned for that to prove anything.
+  Plausible,
+  Outside,
+};
+
+// What accepting an element tells.
+enum class Worth : std::uint8_t {
+  Checked,
+  // One of two outcomes that are far apart.
+  Ambiguous,
+  // Its spread is comparable with the values.
+  Vague,
+  // Noise makes it undefined, or sends it to infinity.
+  Unbounded,
+  // The specification leaves it undefined.
+  Free,
+};
+
+// Outcomes that an interval cannot describe.
+enum Special : std::uint8_t {
+  kNotANumber = 1,
+  kPlusInfinity = 2,
+  kMinusInfinity = 4,
+  kPlusZero = 8,
+  kMinusZero = 16,
+};
+// 0 for any other number.
+std::uint8_t special_of(double number);
+
+// Where an element of `other` lies, on the line along which that of `value` is judged. For floats
+// that is the number itself. For integers it is the offset from `value`, which is exact when small.
+double position_of(const reference::Value& other, const reference::Value& value,
+                   std::int64_t index);
+
+// The results accepted for one element.
+struct Bounds {
+  Fit fit(double position) const;
+
+  double low = 0;  // above `high` if no finite result is accepted
+  double high = 0;
+  double spread = 0;
+  std::uint8_t specials = 0;
+  bool only_ends = false;  // nothing between `low` and `high` is accepted
+  Worth worth = Worth::Checked;
+};
+
+// How many elements are of each worth.
+struct Census {
+  void count(Worth worth);
+
+  std::int64_t checked = 0;
+  std::int64_t ambiguous = 0;
+  std::int64_t ill_conditioned = 0;
+  std::int64_t free = 0;
+};
+
+// The results accepted for one output.
+struct Envelope {
+  // Whether noise can give the output this other shape.
+  bool can_reach(const Shape& shape) const;
+
+  std::vector<Bounds> elements;
+  Census census;
+  // Noise changes the shape, between these two if the rank stays.
+  bool shape_varies = false;
+  bool rank_varies = false;
+  Shape least_shape;
+  Shape greatest_shape;
+};
+
+}  // namespace lockstep::oracle

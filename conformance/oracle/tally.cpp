@@ -1,0 +1,207 @@
+#include "conformance/oracle/tally.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/rounding.h"
+
+namespace lockstep::oracle {
+namespace {
+
+using reference::format_of;
+using reference::round_to;
+using reference::Value;
+
+// A few runs measure a spread roughly, so early stages accept fewer spreads than kSpreadLimit, and
+// take an element as checked only if a tolerance several times wider would still check it.
+struct Caution {
+  double spreads;
+  double widening;
+};
+constexpr Caution kCautions[] = {{2, 8}, {3, 2}, {kSpreadLimit, 1}};
+
+// An outcome this many tolerances from the value did not get there smoothly.
+constexpr double kJumpTolerances = 4;
+// The outcomes seen may miss some that are possible by this share of their range.
+constexpr double kUnseenShare = 0.25;
+// An element is checked if its tolerance is within this share of the values.
+constexpr double kCheckedFloatShare = 1.0 / 4;
+constexpr double kCheckedIntegerShare = 1.0 / 128;
+
+// The upper quartile of the magnitudes other than zero, from an even sample.
+double typical_magnitude(const Value& value) {
+  constexpr std::int64_t kSamples = 251;
+  std::vector<double> magnitudes;
+  const std::int64_t step = value.size() / kSamples | 1;
+  for (std::int64_t i = 0; value.is_float() && i < value.size(); i += step) {
+    const double magnitude = std::abs(value.reals()[i]);
+    if (std::isnormal(magnitude) && !value.is_free(i)) magnitudes.push_back(magnitude);
+  }
+  if (magnitudes.empty()) return 0;
+  const auto quartile = magnitudes.begin() + (magnitudes.size() - 1) * 3 / 4;
+  std::nth_element(magnitudes.begin(), quartile, magnitudes.end());
+  return *quartile;
+}
+
+}  // namespace
+
+void Tally::Range::include(double position) {
+  low = std::min(low, position);
+  high = std::max(high, position);
+}
+
+Tally::Tally(Value value)
+    : value_(std::move(value)),
+      typical_magnitude_(typical_magnitude(value_)),
+      elements_(value_.size()),
+      shapes_{.least_shape = value_.shape(), .greatest_shape = value_.shape()} {
+  add(value_, Role::Anchor);
+}
+
+double Tally::in_range(double position) const {
+  const bool overflows =
+      value_.is_float() && std::abs(position) > format_of(value_.dtype()).largest;
+  return overflows ? round_to(value_.dtype(), position) : position;
+}
+
+double Tally::centre(std::int64_t index) const {
+  return value_.is_float() ? value_.reals()[index] : 0;
+}
+
+void Tally::add(const Value& outcome, Role role) {
+  if (outcome.shape_is_free()) {
+    shapes_.shape_varies = shapes_.rank_varies = true;
+    for (Element& element : elements_) element.becomes_free = true;
+    return;
+  }
+  if (outcome.shape() != value_.shape()) return record_shape(outcome.shape());
+  spread_runs_ += role == Role::Spread;
+  for (std::int64_t i = 0; i < value_.size(); ++i) {
+    if (outcome.is_free(i)) {
+      elements_[i].becomes_free = true;
+    } else {
+      record(i, in_range(position_of(outcome, value_, i)), role);
+    }
+  }
+}
+
+void Tally::record_shape(const Shape& shape) {
+  shapes_.shape_varies = true;
+  shapes_.rank_varies = shapes_.rank_varies || shape.size() != value_.rank();
+  for (std::size_t axis = 0; axis < shape.size() && !shapes_.rank_varies; ++axis) {
+    shapes_.least_shape[axis] = std::min(shapes_.least_shape[axis], shape[axis]);
+    shapes_.greatest_shape[axis] = std::max(shapes_.greatest_shape[axis], shape[axis]);
+  }
+}
+
+void Tally::record(std::int64_t index, double position, Role role) {
+  Element& element = elements_[index];
+  element.specials |= special_of(position);
+  if (!std::isfinite(position)) return;
+  Range& all = element.all;
+  element.has_many_outcomes |= all.low < all.high && position != all.low && position != all.high;
+  all.include(position);
+  if (role == Role::Anchor) return element.anchors.include(position);
+
+  const double middle = centre(index);
+  if (!std::isfinite(middle)) return;
+  const double distance = std::abs(position - middle);
+  if (role == Role::Reach) {
+    element.nearest_reach = std::min(element.nearest_reach, distance);
+    return;
+  }
+  element.near.include(position);
+  // Relative to the value where there is one, so that the square stays within f64's range.
+  const double relative = distance / (middle == 0 ? 1 : std::abs(middle));
+  element.squares += relative * relative;
+  ++element.spread_runs;
+}
+
+Tally::Range Tally::accepted_range(const Element& element, double middle, double spread,
+                                   Stage stage) const {
+  const Range& all = element.all;
+  const double unseen = kUnseenShare * all.high - kUnseenShare * all.low;
+  const Range reachable{all.low - unseen, all.high + unseen};
+  if (!value_.is_float() || !std::isfinite(middle)) {
+    return stage == Stage::Final ? reachable : element.anchors;
+  }
+  const double tolerance = kCautions[static_cast<int>(stage)].spreads * spread;
+  Range range{element.anchors.low - tolerance, element.anchors.high + tolerance};
+  if (stage == Stage::Final) {
+    // A jump that few runs take hardly shows in the spread, and is accepted outright.
+    range.low = std::min(range.low, element.near.low - tolerance / kSpreadLimit);
+    range.high = std::max(range.high, element.near.high + tolerance / kSpreadLimit);
+    if (all.low < middle - kJumpTolerances * tolerance) range.low = reachable.low;
+    if (all.high > middle + kJumpTolerances * tolerance) range.high = reachable.high;
+  }
+  // A jump that many runs take inflates the spread, past anything that noise can reach.
+  return {std::max(range.low, reachable.low), std::min(range.high, reachable.high)};
+}
+
+Worth Tally::worth_of(std::int64_t index, const Bounds& bounds, Stage stage) const {
+  const Element& element = elements_[index];
+  if (value_.is_free(index)) return Worth::Free;
+  const double middle = centre(index);
+  const bool escapes = std::isfinite(middle) &&
+                       (element.specials & (kNotANumber | kPlusInfinity | kMinusInfinity)) != 0;
+  if (element.becomes_free || (escapes && 4 * element.spread_runs <= spread_runs_)) {
+    return Worth::Unbounded;
+  }
+  if (!(element.all.low < element.all.high)) return Worth::Checked;
+
+  const Range range = stage == Stage::Final ? Range{bounds.low, bounds.high} : element.all;
+  const double tolerance =
+      (range.high / 2 - range.low / 2) * kCautions[static_cast<int>(stage)].widening;
+  double enough = kCheckedIntegerShare * std::abs(value_.number(index));
+  if (value_.is_float()) {
+    const double own = std::isfinite(middle) ? std::abs(middle) : std::abs(range.high);
+    // Whatever is known to be subnormal is known as well as it can be.
+    enough = std::max(kCheckedFloatShare * std::max(own, typical_magnitude_),
+                      format_of(value_.dtype()).smallest_normal * 4);
+  }
+  if (tolerance <= enough) return Worth::Checked;
+  return element.has_many_outcomes ? Worth::Vague : Worth::Ambiguous;
+}
+
+Bounds Tally::bounds_of(std::int64_t index, Stage stage) const {
+  const Element& element = elements_[index];
+  const double middle = centre(index);
+  Bounds bounds{.specials = element.specials, .only_ends = !element.has_many_outcomes};
+  if (element.spread_runs > 0) {
+    bounds.spread =
+        std::sqrt(element.squares / element.spread_runs) * (middle == 0 ? 1 : std::abs(middle));
+  } else if (std::isfinite(element.nearest_reach) && stage == Stage::Probe) {
+    bounds.spread = element.nearest_reach / kSpreadLimit;
+  }
+  const Range range =
+      bounds.only_ends ? element.all : accepted_range(element, middle, bounds.spread, stage);
+  bounds.low = range.low;
+  bounds.high = range.high;
+  if (value_.is_float() && !range.is_empty()) {
+    const auto rounded = [&](double x) { return round_to(value_.dtype(), x); };
+    if (bounds.only_ends) {
+      bounds.low = rounded(range.low);
+      bounds.high = rounded(range.high);
+    } else {
+      // However small the spread, a rounded anchor is right.
+      const Range& sure = element.anchors.is_empty() ? element.all : element.anchors;
+      bounds.low = std::min(range.low, rounded(sure.low));
+      bounds.high = std::max(range.high, rounded(sure.high));
+    }
+    // What is too small for the type becomes a zero of either sign.
+    if (element.all.low != 0 || element.all.high != 0) bounds.specials |= kPlusZero | kMinusZero;
+  }
+  bounds.worth = worth_of(index, bounds, stage);
+  return bounds;
+}
+
+Envelope Tally::envelope(Stage stage) const {
+  Envelope envelope = shapes_;
+  envelope.elements.reserve(elements_.size());
+  for (std::int64_t i = 0; i < value_.size(); ++i) {
+    envelope.census.count(envelope.elements.emplace_back(bounds_of(i, stage)).worth);
+  }
+  return envelope;
+}
+
+}  // namespace lockstep::oracle

@@ -1,0 +1,72 @@
+#include "conformance/oracle/trials.h"
+
+#include <array>
+#include <vector>
+
+namespace lockstep::oracle {
+namespace {
+
+using reference::Perturbation;
+using Choice = Perturbation::Choice;
+using Noise = Perturbation::Noise;
+
+constexpr int kSampleRuns = 8;
+constexpr int kSpreadRuns = 24;
+constexpr int kReachPairs = 8;
+
+// Real rounding errors repeat from trip to trip, and from one equal element to the next.
+constexpr std::array kNoises = {Noise::PerElement, Noise::Fresh, Noise::PerNode, Noise::Fresh};
+
+// Opposite noise in two runs, so that a jump within its reach is found on whichever side it is.
+void add_pair(std::vector<Trial>& trials, Perturbation perturbation) {
+  for (const double sign : {1, -1}) {
+    perturbation.scale = sign * kSpreadLimit;
+    trials.push_back({Role::Reach, perturbation});
+  }
+}
+
+void add_spread_runs(std::vector<Trial>& trials, int begin, int end) {
+  for (int run = begin; run < end; ++run) {
+    trials.push_back({Role::Spread,
+                      {.scale = 1,
+                       .seed = 100U + run,
+                       .noise = kNoises[run % kNoises.size()],
+                       .rounds = run >= kSampleRuns && run % 3 == 0}});
+  }
+}
+
+std::vector<Trial> final_trials() {
+  std::vector<Trial> trials = {
+      {Role::Anchor, {.rounds = true}},
+      {Role::Anchor, {.rounds = true, .flushes_subnormals = true}},
+      {Role::Anchor, {.choice = Choice::Second}},
+      {Role::Anchor, {.ignores_range = true}},
+      // Faint noise, to land on a neighbouring number that an equality test may be waiting for.
+      {Role::Reach, {.scale = 0.25, .seed = 300, .rounds = true}},
+      {Role::Reach, {.scale = -0.25, .seed = 300, .rounds = true}}};
+  add_spread_runs(trials, kSampleRuns, kSpreadRuns);
+  for (int pair = 0; pair < kReachPairs; ++pair) {
+    add_pair(trials,
+             {.seed = 200U + pair,
+              .noise = kNoises[(pair + 2) % kNoises.size()],
+              .choice = pair < 3 ? Choice::First : (pair == 3 ? Choice::Second : Choice::PerNode),
+              .flushes_subnormals = pair == 1 || pair == 5,
+              .ignores_range = pair == 2 || pair == 6});
+  }
+  return trials;
+}
+
+}  // namespace
+
+std::span<const Trial> trials_of(Stage stage) {
+  static const std::array<std::vector<Trial>, 3> kTrials = [] {
+    std::vector<Trial> probe;
+    add_pair(probe, {.seed = 1, .noise = Noise::PerElement});
+    std::vector<Trial> sample;
+    add_spread_runs(sample, 0, kSampleRuns);
+    return std::array{probe, sample, final_trials()};
+  }();
+  return kTrials[static_cast<std::size_t>(stage)];
+}
+
+}  // namespace lockstep::oracle

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+
+#include "reference/perturbation.h"
+
+namespace lockstep::oracle {
+
+// An output passes within this many spreads of the value.
+inline constexpr double kSpreadLimit = 4;
+
+// What one perturbed run is for.
+enum class Role {
+  // Noise at the allowance, to measure the spread.
+  Spread,
+  // Noise at the acceptance limit, to find the jumps within reach.
+  Reach,
+  // No noise: a result that a plain correct implementation really gives.
+  Anchor,
+};
+
+struct Trial {
+  Role role;
+  reference::Perturbation perturbation;
+};
+
+// The oracle looks harder only while it is in doubt. Any stage can pass a result, and only the last
+// can fail it or call it inconclusive.
+enum class Stage { Probe, Sample, Final };
+
+// The runs that a stage adds to those of the stages before it. They are the same everywhere.
+std::span<const Trial> trials_of(Stage stage);
+
+}  // namespace lockstep::oracle
