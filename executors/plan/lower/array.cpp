@@ -1,6 +1,7 @@
 #include "executors/plan/lower/array.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -13,6 +14,7 @@ namespace {
 constexpr std::size_t kConcatFanIn = 4;
 // Loops this short cost less as straight code.
 constexpr std::int64_t kUnrolledTrips = 3;
+constexpr std::int64_t kUnrolledTaps = 25;
 
 Shape with_size(Shape shape, std::size_t axis, std::int64_t size) {
   shape[axis] = size;
@@ -128,6 +130,9 @@ Value floor_mod(Value dividend, Operand divisor) {
 Value inside(Value index, Operand extent) { return (index >= 0) & (index < extent); }
 Value is_nan(Value value) { return logical_not(equal(value, value)); }
 Value square(Value value) { return value * value; }
+Value reflect(Value index, std::int64_t size) {
+  return size == 1 ? index * 0 : size - 1 - abs(abs(index) % (2 * size - 2) - (size - 1));
+}
 Value sigmoid(Value value) { return 1 / (1 + exp(-value)); }
 Value softplus(Value value) { return maximum(value, 0) + apply(ScalarOp::Log1p, exp(-abs(value))); }
 
@@ -137,6 +142,17 @@ Value cast(Value value, DType dtype) {
 
 Value widen(Value value) {
   return value && is_half(value.dtype()) ? cast(value, DType::F32) : value;
+}
+
+Value as_real(Value value) {
+  return is_float(value.dtype()) ? widen(value) : cast(value, DType::F64);
+}
+
+Value saturate(Value value, DType dtype) {
+  const bool is_signed = is_signed_integer(dtype);
+  const double span = std::ldexp(1.0, static_cast<int>(8 * size_of(dtype)) - (is_signed ? 1 : 0));
+  const double highest = std::floor(std::nextafter(span, 0.0));
+  return cast(clamp(round(value), is_signed ? -span : 0.0, highest), dtype);
 }
 
 const Tensor* literal_of(Value value) {
@@ -177,6 +193,10 @@ Value broadcast(Value value, const Shape& shape) {
 Value unsqueeze(Value value, std::size_t axis) {
   const Shape& shape = value.shape();
   return reshape(value, joined(subshape(shape, 0, axis), {1}, subshape(shape, axis)));
+}
+
+Value with_rank(Value value, std::size_t rank) {
+  return reshape(value, joined(Shape(rank - value.rank(), 1), value.shape()));
 }
 
 Value along(Value list, std::size_t axis, std::size_t rank) {
@@ -363,6 +383,31 @@ Value log_softmax(Value value, const Axes& axes) {
   return shifted - log(sum(exp(shifted), axes, true));
 }
 
+Value fold_taps(ScalarOp op, std::size_t tap_rank, const Values& arrays, const TapTerm& term) {
+  Shape taps;
+  for (const Value array : arrays) {
+    taps = broadcast_shapes(taps, subshape(array.shape(), 0, tap_rank));
+  }
+  const std::int64_t count = element_count(taps);
+  if (count == 0 || count > kUnrolledTaps) return reduce(op, term(arrays), axis_range(0, tap_rank));
+  const Shape tap_strides = row_major_strides(taps);
+  Value result;
+  for (std::int64_t tap = 0; tap < count; ++tap) {
+    Values picked;
+    for (const Value array : arrays) {
+      const Shape strides = row_major_strides(array.shape());
+      std::int64_t offset = 0;
+      for (std::size_t axis = 0; axis < tap_rank; ++axis) {
+        offset += tap / tap_strides[axis] % array.shape()[axis] * strides[axis];
+      }
+      picked.push_back(
+          strided(array, subshape(array.shape(), tap_rank), subshape(strides, tap_rank), offset));
+    }
+    result = result ? apply(op, result, term(picked)) : term(picked);
+  }
+  return result;
+}
+
 Value matmul(Value left, Value right) {
   require(left.rank() > 0 && right.rank() > 0, "cannot multiply {} by {}: a scalar is no matrix",
           left, right);
@@ -383,13 +428,18 @@ Value matmul(Value left, Value right) {
 }
 
 Values for_each_index(Builder& builder, std::int64_t count, Values state, const LoopBody& body) {
-  if (count <= kUnrolledTrips) {
-    for (std::int64_t index = 0; index < count; ++index) {
-      state = body(builder.integer(DType::I64, index), state);
-    }
-    return state;
+  if (count > kUnrolledTrips) {
+    return for_each_index(builder.integer(DType::I64, count), std::move(state), body);
   }
-  state.insert(state.begin(), {builder.integer(DType::Bool, 1), builder.integer(DType::I64, 0)});
+  for (std::int64_t index = 0; index < count; ++index) {
+    state = body(builder.integer(DType::I64, index), state);
+  }
+  return state;
+}
+
+Values for_each_index(Value count, Values state, const LoopBody& body) {
+  Builder& builder = count.builder();
+  state.insert(state.begin(), {count > 0, builder.integer(DType::I64, 0)});
   state = builder.loop(state, [&](const Values& carried) {
     Values next = body(carried[1], {carried.begin() + 2, carried.end()});
     const Value following = carried[1] + 1;

@@ -78,6 +78,8 @@ Value floor_mod(Value dividend, Operand divisor);
 Value inside(Value index, Operand extent);
 Value is_nan(Value value);
 Value square(Value value);
+// Reflects a whole number into [0, size), without repeating the ends.
+Value reflect(Value index, std::int64_t size);
 Value sigmoid(Value value);
 Value softplus(Value value);
 inline Value logical_not(Value value) { return apply(ScalarOp::Not, value); }
@@ -98,6 +100,10 @@ inline Value tanh(Value value) { return apply(ScalarOp::Tanh, value); }
 Value cast(Value value, DType dtype);
 // f16 and bf16 become f32.
 Value widen(Value value);
+// As widen, and integers become f64.
+Value as_real(Value value);
+// Rounds to the nearest value of an integer type, halves to even.
+Value saturate(Value value, DType dtype);
 // The tensor behind a value that is written out in the program, or else null.
 const Tensor* literal_of(Value value);
 
@@ -115,6 +121,8 @@ Value reshape(Value value, Shape shape);
 // Refuses a value that the result's shape would have to grow for.
 Value broadcast(Value value, const Shape& shape);
 Value unsqueeze(Value value, std::size_t axis);
+// Adds axes of size 1 in front.
+Value with_rank(Value value, std::size_t rank);
 // Lays a list along one axis of `rank`.
 Value along(Value list, std::size_t axis, std::size_t rank);
 Value transpose(Value value, const Axes& order);
@@ -153,12 +161,17 @@ Value mean(Value value, const Axes& axes, bool keep_axes = false);
 Value arg_extreme(ScalarOp op, Value value, std::size_t axis, bool last = false);
 Value softmax(Value value, const Axes& axes);
 Value log_softmax(Value value, const Axes& axes);
+// Combines `term(arrays)` over the first `tap_rank` axes of arrays that have one rank. A few taps
+// become one elementwise chain, which is faster than a reduction over short rows.
+using TapTerm = std::function<Value(const Values&)>;
+Value fold_taps(ScalarOp op, std::size_t tap_rank, const Values& arrays, const TapTerm& term);
 // numpy.matmul
 Value matmul(Value left, Value right);
 
 // Runs `body` for each i64 index below `count`, and gives the last state.
 using LoopBody = std::function<Values(Value index, const Values& state)>;
 Values for_each_index(Builder& builder, std::int64_t count, Values state, const LoopBody& body);
+Values for_each_index(Value count, Values state, const LoopBody& body);
 
 }  // namespace lockstep::plan::lower
 

@@ -124,7 +124,7 @@ Value celu(const Call& call) {
 }
 
 Value shrink(const Call& call) {
-  const Value x = is_float(call[0].dtype()) ? call[0] : cast(call[0], DType::F64);
+  const Value x = as_real(call[0]);
   const double limit = call.node.real("lambd");
   const double bias = call.node.real("bias");
   return where(x < -limit, x + bias, where(x > limit, x - bias, 0));
@@ -167,10 +167,7 @@ constexpr Rule kRules[] = {
     {"Sqrt", Primitive, unary<Op::Sqrt>},
     {"Tan", Primitive, unary<Op::Tan>},
     {"Tanh", Primitive, unary<Op::Tanh>},
-    {"Erf", Primitive,
-     [](const Call& c) {
-       return apply(Op::Erf, is_float(c[0].dtype()) ? c[0] : cast(c[0], DType::F64));
-     }},
+    {"Erf", Composite, [](const Call& c) { return apply(Op::Erf, as_real(c[0])); }},
     {"Reciprocal", Primitive, [](const Call& c) { return 1 / c[0]; }},
     {"Sign", Composite, sign},
     {"IsInf", Composite, is_inf},

@@ -238,9 +238,8 @@ Value slice_as_asked(const Call& call) {
 enum class PadMode : std::uint8_t { Constant, Reflect, Edge, Wrap };
 
 Value source_of_padding(PadMode mode, Value index, std::int64_t size) {
-  if (mode == PadMode::Edge || size == 1) return clamp(index, 0, size - 1);
-  if (mode == PadMode::Wrap) return floor_mod(index, size);
-  return size - 1 - abs(abs(index) % (2 * size - 2) - (size - 1));
+  if (mode == PadMode::Edge) return clamp(index, 0, size - 1);
+  return mode == PadMode::Wrap ? floor_mod(index, size) : reflect(index, size);
 }
 
 // What negative pads remove is not there to be repeated.

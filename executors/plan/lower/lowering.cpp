@@ -18,8 +18,10 @@ const RuleTable& rule_table() {
     using namespace lower;
     RuleTable rules;
     for (const Rules family :
-         {elementwise_rules(), indexing_rules(), layout_rules(), linear_algebra_rules(),
-          normalization_rules(), reduction_rules(), selection_rules()}) {
+         {attention_rules(), convolution_rules(), elementwise_rules(), indexing_rules(),
+          layout_rules(), linear_algebra_rules(), normalization_rules(), pooling_rules(),
+          quantization_rules(), recurrent_rules(), reduction_rules(), resize_rules(),
+          sampling_rules(), selection_rules(), signal_rules()}) {
       for (const Rule& rule : family) rules.emplace(rule.name, &rule);
     }
     return rules;

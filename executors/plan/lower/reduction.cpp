@@ -22,11 +22,6 @@ Value plain(const Call& call) {
 
 Value total(const Call& call, Value terms) { return reduce_as_asked(call, ScalarOp::Add, terms); }
 
-// Roots and logarithms of integers are taken in f64, and then truncated.
-Value real_operand(const Call& call) {
-  return is_float(call[0].dtype()) ? call[0] : cast(call[0], DType::F64);
-}
-
 Value reduce_mean(const Call& call) {
   // The sum of narrow integers may overflow where their mean does not.
   const bool narrow = is_integer(call[0].dtype()) && size_of(call[0].dtype()) < 8;
@@ -35,7 +30,7 @@ Value reduce_mean(const Call& call) {
 }
 
 Value log_sum_exp(const Call& call) {
-  const Value x = real_operand(call);
+  const Value x = as_real(call[0]);
   const Value top = reduce(ScalarOp::Max, x, reduced_axes(call), true);
   // Subtracting an infinite maximum would give NaN.
   const Value shift = where(abs(top) < std::numeric_limits<double>::infinity(), top, 0);
@@ -114,9 +109,9 @@ constexpr Rule kRules[] = {
     {"ReduceMin", Composite, plain<ScalarOp::Min>},
     {"ReduceMean", Widened, reduce_mean},
     {"ReduceL1", Widened, [](const Call& c) { return total(c, abs(c[0])); }},
-    {"ReduceL2", Widened, [](const Call& c) { return sqrt(total(c, square(real_operand(c)))); }},
+    {"ReduceL2", Widened, [](const Call& c) { return sqrt(total(c, square(as_real(c[0])))); }},
     {"ReduceSumSquare", Widened, [](const Call& c) { return total(c, square(c[0])); }},
-    {"ReduceLogSum", Widened, [](const Call& c) { return log(total(c, real_operand(c))); }},
+    {"ReduceLogSum", Widened, [](const Call& c) { return log(total(c, as_real(c[0]))); }},
     {"ReduceLogSumExp", Widened, log_sum_exp},
     {"ArgMax", Composite, arg_reduce<ScalarOp::Max>},
     {"ArgMin", Composite, arg_reduce<ScalarOp::Min>},

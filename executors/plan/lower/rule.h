@@ -63,12 +63,20 @@ struct Rule {
 
 using Rules = std::span<const Rule>;
 
+Rules attention_rules();
+Rules convolution_rules();
 Rules elementwise_rules();
 Rules indexing_rules();
 Rules layout_rules();
 Rules linear_algebra_rules();
 Rules normalization_rules();
+Rules pooling_rules();
+Rules quantization_rules();
+Rules recurrent_rules();
 Rules reduction_rules();
+Rules resize_rules();
+Rules sampling_rules();
 Rules selection_rules();
+Rules signal_rules();
 
 }  // namespace lockstep::plan::lower

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "executors/plan/lower/rule.h"
 
@@ -54,11 +56,113 @@ Values top_k(const Call& call) {
   return {gather_along(x, indices, axis), indices};
 }
 
+// The stable order of the rows of a matrix, first by column 0, then by column 1, and so on.
+Value lexicographic_order(Value rows) {
+  Builder& builder = rows.builder();
+  const std::int64_t width = rows.shape()[1];
+  const auto sort_by_column = [&](Value step, const Values& order) -> Values {
+    const Value keys = take_at(rows, {order[0], width - 1 - step});
+    return {gather(order[0], builder.argsort(keys, false), 0)};
+  };
+  return for_each_index(builder, width, {builder.iota(rows.shape()[0])}, sort_by_column)[0];
+}
+
+Value inverse_permutation(Value order) {
+  Builder& builder = order.builder();
+  return builder.scatter(order, order, builder.iota(order.size()));
+}
+
+Values unique(const Call& call) {
+  Builder& builder = call.builder;
+  const auto [data, axis] = along_axis_or_flat(call);
+  const Value items = move_axis(data, axis, 0);
+  const std::int64_t count = items.shape()[0];
+  Value rows = reshape(items, {count, element_count(subshape(items.shape(), 1))});
+  if (rows.dtype() == DType::Bool) rows = cast(rows, DType::U8);
+
+  const Value order = lexicographic_order(rows);
+  const Value sorted = gather(rows, order, 0);
+  const Value differs = logical_not(equal(sorted, pad_axis(sorted, 0, 1, -1, 0)));
+  const Value is_first = reduce(ScalarOp::Max, differs, {1}) | equal(builder.iota(count), 0);
+  const Value starts = true_positions(is_first);
+  const Value group = builder.scan(ScalarOp::Add, cast(is_first, DType::I64), 0) - 1;
+
+  Value first = gather(order, starts, 0);
+  Value inverse = builder.scatter(group, order, group);
+  Value counts = pad_axis(starts, 0, -1, 1, count) - starts;
+  if (!call.flag("sorted")) {
+    const Value appearance = builder.argsort(first, false);
+    first = gather(first, appearance, 0);
+    counts = gather(counts, appearance, 0);
+    inverse = gather(inverse_permutation(appearance), inverse, 0);
+  }
+  return {gather(data, first, axis), first, inverse, counts};
+}
+
+// The extent of every box along one of the image's two axes.
+struct Span {
+  Value low;
+  Value high;
+};
+
+Span span_of(Value boxes, std::int64_t axis, bool centered) {
+  const Value first = pick(boxes, boxes.rank() - 1, axis);
+  const Value second = pick(boxes, boxes.rank() - 1, axis + 2);
+  if (centered) return {first - second / 2, first + second / 2};
+  return {minimum(first, second), maximum(first, second)};
+}
+
+// Of each box with the chosen one of its batch and class.
+Value intersection_over_union(const std::array<Span, 2>& spans, Value chosen) {
+  const auto of_chosen = [&](Value value) { return gather_along(value, chosen, 2); };
+  const auto overlap = [&](const Span& span) {
+    return maximum(
+        minimum(span.high, of_chosen(span.high)) - maximum(span.low, of_chosen(span.low)), 0);
+  };
+  const Value area = (spans[0].high - spans[0].low) * (spans[1].high - spans[1].low);
+  const Value shared = overlap(spans[0]) * overlap(spans[1]);
+  return shared / (area + of_chosen(area) - shared);
+}
+
+// Each trip takes the best box that is left, in every batch and class at once.
+Value non_max_suppression(const Call& call) {
+  Builder& builder = call.builder;
+  const Value scores = call.ranked(1, "scores", 3);
+  const Shape& shape = scores.shape();
+  const Value boxes = call.shaped(0, "boxes", {shape[0], shape[2], 4});
+  const Value limit = call.scalar(2, "max_output_boxes_per_class");
+  if (!limit || scores.size() == 0) return filled(builder, DType::I64, {0, 3}, 0);
+  const Operand threshold = call[3] ? Operand(call.scalar(3, "iou_threshold")) : Operand(0);
+
+  const Value order = builder.argsort(scores, true);
+  const Value sorted = gather_along(unsqueeze(boxes, 1), unsqueeze(order, 3), 2);
+  const bool centered = call.flag("center_point_box");
+  const std::array spans = {span_of(sorted, 0, centered), span_of(sorted, 1, centered)};
+  const Value candidates = call[4]
+                               ? gather_along(scores, order, 2) > call.scalar(4, "score_threshold")
+                               : filled(builder, DType::Bool, shape, 1);
+  const auto take_best = [&](const Values& state) -> Values {
+    const Value best = arg_extreme(ScalarOp::Max, cast(state[2], DType::I32), 2);
+    const Value is_best = equal(coordinate(builder, shape, 2), best);
+    const Value gone = is_best | (intersection_over_union(spans, best) > threshold);
+    const Value left = state[2] & logical_not(gone);
+    const Value trips = state[1] + 1;
+    return {(trips < limit) & reduce(ScalarOp::Max, left, {0, 1, 2}), trips, left,
+            state[3] | (is_best & state[2])};
+  };
+  const Values start = {limit > 0, builder.integer(DType::I64, 0), candidates,
+                        filled(builder, DType::Bool, shape, 0)};
+  const Value taken = true_positions(builder.loop(start, take_best)[3]);
+  return stack({taken / (shape[1] * shape[2]), taken / shape[2] % shape[1],
+                gather(reshape(order, {order.size()}), taken, 0)},
+               1);
+}
+
 using enum Form;
 
 constexpr Rule kRules[] = {
-    {"NonZero", DataDependent, non_zero},
-    {"Compress", DataDependent, compress},
+    {"NonZero", DataDependent, non_zero}, {"Compress", DataDependent, compress},
+    {"Unique", DataDependent, unique},    {"NonMaxSuppression", DataDependent, non_max_suppression},
     {"TopK", Composite, top_k},
 };
 
