@@ -26,6 +26,8 @@ struct Case {
   std::vector<Run> runs;
   // `expect` comes from an ONNX test folder, which stores few digits.
   bool expect_is_rounded = false;
+  // What the file says of its outputs' sizes. It is kept for `convert`, and never relied on.
+  std::map<std::string, TensorType> output_types;
 };
 
 // Where a case is, without the cost of reading its tensors.

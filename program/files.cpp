@@ -168,6 +168,22 @@ void make_folders(const std::string& path) {
   if (error) refuse(path, "make the folder", error.value());
 }
 
+std::vector<FolderEntry> list_folder(const std::string& path) {
+  std::vector<FolderEntry> entries;
+  std::error_code error;
+  for (fs::directory_iterator at(path, error); !error && at != fs::directory_iterator();
+       at.increment(error)) {
+    std::error_code dangling;
+    entries.push_back(
+        {at->path().filename(), at->is_directory(dangling), at->is_symlink(dangling)});
+  }
+  if (error) refuse(path, "read", error.value());
+  std::sort(entries.begin(), entries.end(), [](const FolderEntry& left, const FolderEntry& right) {
+    return left.name < right.name;
+  });
+  return entries;
+}
+
 std::string file_beside(const std::string& owner, const std::string& relative) {
   const fs::path folder = fs::absolute(owner).parent_path();
   const auto outside = [&] {

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep {
 
@@ -20,6 +21,14 @@ void write_file_atomically(const std::string& path, std::string_view contents);
 // Refuses now, and leaves nothing behind, if write_file_atomically would fail later.
 void require_writable(const std::string& path);
 void make_folders(const std::string& path);
+
+struct FolderEntry {
+  std::string name;
+  bool is_folder = false;  // or a link to one
+  bool is_link = false;
+};
+// Sorted by name.
+std::vector<FolderEntry> list_folder(const std::string& path);
 
 // The regular file that `relative` names from the folder of `owner`. Refuses one outside that
 // folder, by way of "..", an absolute path or a symbolic link.

@@ -256,10 +256,7 @@ std::vector<Shapes> plan_shapes(const Case& test_case) {
           [&] { return fmt::format("input '{}'", name); },
           [&] { return checked_byte_size(program.input_types[i].dtype, plan.back().at(name)); });
     }
-    if (total > kMaxTotalBytes) {
-      throw InputError(
-          fmt::format("the inputs pass the total memory limit of {} GiB", kMaxTotalBytes >> 30));
-    }
+    check_total_bytes(total);
   }
   return plan;
 }

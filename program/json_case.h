@@ -12,10 +12,11 @@ namespace lockstep {
 Case parse_written_case(std::string_view json, const std::string& source,
                         const std::string& member);
 
-// The value of a program's "runs" key.
-std::vector<Run> read_runs(const JsonView& json, const Program& program);
-std::string print_runs(const std::vector<Run>& runs);
-// ["a", "b"]
-std::string print_names(const std::vector<std::string>& names);
+// "tags", "runs" and "expect_is_rounded": what a case has and an ONNX model has no field for.
+void read_details(const JsonView& json, Case& test_case);
+std::string print_details(const Case& test_case);
+
+// Adds to Case::output_types. Throws InputError, with the cause alone, for the wrong element type.
+void declare_output(Case& test_case, std::size_t index, const TensorType& type);
 
 }  // namespace lockstep

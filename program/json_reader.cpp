@@ -185,11 +185,15 @@ class RunReader {
     }
     if (const auto expect = json.find("expect")) {
       for (const auto& [name, value] : expect->members()) {
-        position(outputs_, "output", name, value);
+        output_position(name, value);
         run.expect.emplace(name, read_tensor(value));
       }
     }
     return run;
+  }
+
+  std::size_t output_position(const std::string& name, const JsonView& where) const {
+    return position(outputs_, "output", name, where);
   }
 
  private:
@@ -206,7 +210,7 @@ class RunReader {
   std::string read_feedback(const JsonView& json, DType wanted) const {
     json.allow_keys({"output"});
     const std::string& name = json.at("output").text();
-    const DType given = program_.graph.output_types[position(outputs_, "output", name, json)];
+    const DType given = program_.graph.output_types[output_position(name, json)];
     if (given != wanted) {
       json.refuse(fmt::format("the input is {}, but output '{}' is {}", name_of(wanted), name,
                               name_of(given)));
@@ -221,11 +225,33 @@ class RunReader {
 
 }  // namespace
 
-std::vector<Run> read_runs(const JsonView& json, const Program& program) {
-  const RunReader reader(program);
-  std::vector<Run> runs;
-  for (const JsonView& run : json.items()) runs.push_back(reader.read(run, runs.empty()));
-  return runs;
+void declare_output(Case& test_case, std::size_t index, const TensorType& type) {
+  const Graph& graph = test_case.program.graph;
+  if (type.dtype != graph.output_types[index]) {
+    throw InputError(fmt::format("it is declared {}, but computed as {}", name_of(type.dtype),
+                                 name_of(graph.output_types[index])));
+  }
+  if (type.dimensions) test_case.output_types.emplace(graph.outputs[index], type);
+}
+
+void read_details(const JsonView& json, Case& test_case) {
+  const RunReader reader(test_case.program);
+  if (const auto tags = json.find("tags")) test_case.tags = tags->texts();
+  if (const auto rounded = json.find("expect_is_rounded")) {
+    if (rounded->value().kind != Kind::Bool) rounded->refuse_kind("true or false");
+    test_case.expect_is_rounded = rounded->value().natural != 0;
+  }
+  if (const auto runs = json.find("runs")) {
+    for (const JsonView& run : runs->items())
+      test_case.runs.push_back(reader.read(run, test_case.runs.empty()));
+  }
+  if (const auto types = json.find("output_types")) {
+    for (const auto& [name, type] : types->members()) {
+      const std::size_t index = reader.output_position(name, type);
+      const std::string& text = type.text();
+      at_place(type.place(), [&] { declare_output(test_case, index, parse_tensor_type(text)); });
+    }
+  }
 }
 
 Case parse_written_case(std::string_view text, const std::string& source,
@@ -234,7 +260,7 @@ Case parse_written_case(std::string_view text, const std::string& source,
   const JsonValue root = instantiate_member(document, member);
   const JsonView json = document.root().with_value(root);
   json.allow_keys({"lockstep", "doc", "tags", "opset", "family", "inputs", "constants", "nodes",
-                   "outputs", "runs", "$schema"});
+                   "outputs", "runs", "output_types", "expect_is_rounded", "$schema"});
   if (const JsonView version = json.at("lockstep"); version.integer() != kFormatVersion) {
     version.refuse(
         fmt::format("the format version is {}, not {}", kFormatVersion, version.integer()));
@@ -242,9 +268,8 @@ Case parse_written_case(std::string_view text, const std::string& source,
   check_declared_memory(json);
   Case result;
   if (const auto doc = json.find("doc")) result.doc = doc->text();
-  if (const auto tags = json.find("tags")) result.tags = tags->texts();
   result.program = read_program(json);
-  if (const auto runs = json.find("runs")) result.runs = read_runs(*runs, result.program);
+  read_details(json, result);
   return result;
 }
 

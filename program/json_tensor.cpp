@@ -232,10 +232,7 @@ Tensor read_tensor(const JsonView& json) {
 }
 
 void check_declared_memory(const JsonView& json) {
-  const std::int64_t total = declared_bytes(json, json.value());
-  if (total <= kMaxTotalBytes) return;
-  json.refuse(fmt::format("the tensors need {} GiB, past the total memory limit of {} GiB",
-                          (total >> 30) + 1, kMaxTotalBytes >> 30));
+  at_place(json.source(), [&] { check_total_bytes(declared_bytes(json, json.value())); });
 }
 
 Tensor parse_tensor(std::string_view json) {

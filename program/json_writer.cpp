@@ -33,6 +33,7 @@ std::string one_per_line(std::string_view brackets, const Items& items, std::siz
   return text.append("\n").append(2 * depth, ' ') + brackets[1];
 }
 
+std::string print_names(const std::vector<std::string>& names);
 void add_body(Items& entries, const Graph& graph, std::size_t depth);
 
 struct AttributePrinter {
@@ -96,8 +97,6 @@ Items print_bindings(const Bindings& bindings) {
   return items;
 }
 
-}  // namespace
-
 std::string print_names(const std::vector<std::string>& names) { return AttributePrinter{}(names); }
 
 std::string print_runs(const std::vector<Run>& runs) {
@@ -116,6 +115,19 @@ std::string print_runs(const std::vector<Run>& runs) {
   return one_per_line("[]", items, 1);
 }
 
+void add_runs(Items& entries, const Case& test_case) {
+  if (test_case.expect_is_rounded) entries.push_back(entry("expect_is_rounded", "true"));
+  if (!test_case.runs.empty()) entries.push_back(entry("runs", print_runs(test_case.runs)));
+}
+
+}  // namespace
+
+std::string print_details(const Case& test_case) {
+  Items entries = {entry("tags", print_names(test_case.tags))};
+  add_runs(entries, test_case);
+  return one_per_line("{}", entries, 0);
+}
+
 std::string print_case(const Case& test_case) {
   const Program& program = test_case.program;
   Items entries = {entry("lockstep", "1")};
@@ -129,7 +141,12 @@ std::string print_case(const Case& test_case) {
   }
   entries.push_back(entry("inputs", on_one_line("{}", inputs)));
   add_body(entries, program.graph, 1);
-  if (!test_case.runs.empty()) entries.push_back(entry("runs", print_runs(test_case.runs)));
+  Items outputs;
+  for (const auto& [name, type] : test_case.output_types) {
+    outputs.push_back(entry(name, quote_json(format_tensor_type(type))));
+  }
+  if (!outputs.empty()) entries.push_back(entry("output_types", on_one_line("{}", outputs)));
+  add_runs(entries, test_case);
   return one_per_line("{}", entries, 0) + "\n";
 }
 

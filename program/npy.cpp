@@ -12,6 +12,7 @@
 #include "program/files.h"
 #include "program/place.h"
 #include "program/size_limits.h"
+#include "program/tensor_type.h"
 
 namespace lockstep {
 namespace {
@@ -114,9 +115,7 @@ Tensor parse_npy(std::string_view bytes) {
       std::reverse(tensor.bytes() + start, tensor.bytes() + start + size_of(dtype));
     }
   }
-  if (dtype == DType::Bool) {
-    for (std::uint8_t& value : tensor.elements<std::uint8_t>()) value = value != 0 ? 1 : 0;
-  }
+  normalize_bools(tensor);
   return tensor;
 }
 

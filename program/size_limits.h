@@ -19,7 +19,10 @@ inline constexpr int kMaxNesting = 64;
 inline constexpr std::int64_t kMaxNodes = 1'000'000;
 inline constexpr std::size_t kMaxFamilyMembers = 10'000;
 
-// Throws InputError past the limits on one tensor.
+// These throw InputError past a limit.
 std::int64_t checked_byte_size(DType dtype, const Shape& shape);
+void check_total_bytes(std::int64_t bytes);
+void check_nesting(int depth);
+void check_node_count(std::int64_t nodes);
 
 }  // namespace lockstep

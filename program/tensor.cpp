@@ -31,10 +31,7 @@ std::shared_ptr<std::byte> allocate(std::size_t size) {
     return {std::move(block), static_cast<std::byte*>(std::align(kAlignment, size, start, space))};
   }
   const auto counted = static_cast<std::int64_t>(size);
-  if (bytes_held.load() + counted > kMaxTotalBytes) {
-    throw InputError(
-        fmt::format("tensors would pass the total memory limit of {} GiB", kMaxTotalBytes >> 30));
-  }
+  check_total_bytes(bytes_held.load() + counted);
   auto* start = static_cast<std::byte*>(::operator new (size, std::align_val_t{kAlignment}));
   bytes_held += counted;
   return {start, [counted](std::byte* block) {
@@ -166,19 +163,6 @@ std::string format_float(double value, DType dtype) {
 }
 
 }  // namespace
-
-std::int64_t checked_byte_size(DType dtype, const Shape& shape) {
-  if (shape.size() > kMaxRank) {
-    throw InputError(fmt::format("rank {} is past the limit of {}", shape.size(), kMaxRank));
-  }
-  const std::int64_t count = element_count(shape);
-  const auto width = static_cast<std::int64_t>(size_of(dtype));
-  if (count > kMaxTensorBytes / width) {
-    throw InputError(fmt::format("{}{} is past the size limit of {} GiB for one tensor",
-                                 name_of(dtype), format_shape(shape), kMaxTensorBytes >> 30));
-  }
-  return count * width;
-}
 
 Tensor Tensor::uninitialized(DType dtype, Shape shape) {
   auto storage = allocate(static_cast<std::size_t>(checked_byte_size(dtype, shape)));

@@ -119,6 +119,11 @@ TensorType type_of(const Tensor& tensor) {
   return {tensor.dtype(), std::move(dimensions)};
 }
 
+void normalize_bools(Tensor& tensor) {
+  if (tensor.dtype() != DType::Bool) return;
+  for (std::uint8_t& value : tensor.elements<std::uint8_t>()) value = value != 0 ? 1 : 0;
+}
+
 void SymbolSizes::match(const std::string& name, const TensorType& type, DType dtype,
                         const Shape& shape) {
   const auto mismatch = [&](std::string_view detail) {

@@ -17,6 +17,8 @@ DType require_dtype(std::string_view name);
 TensorType parse_tensor_type(std::string_view text);
 std::string format_tensor_type(const TensorType& type);
 TensorType type_of(const Tensor& tensor);
+// For data from outside, where true may be any byte but 0.
+void normalize_bools(Tensor& tensor);
 
 // The sizes that one run gives to a program's symbols.
 class SymbolSizes {

@@ -45,9 +45,7 @@ class Scope {
   };
 
   void enter(std::vector<DType> input_types) {
-    if (depth_ > kMaxNesting) {
-      throw InputError(fmt::format("graphs nest past the limit of {} levels", kMaxNesting));
-    }
+    check_nesting(depth_);
     if (graph_.inputs.size() != input_types.size()) {
       throw InputError(fmt::format("the graph has {} inputs, but is passed {}",
                                    graph_.inputs.size(), input_types.size()));
