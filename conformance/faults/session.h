@@ -41,12 +41,18 @@ struct Counters {
 struct Observations {
   Counters counters;
   std::set<std::string> routes;  // `cuda-graph`, `stream`, `conditional-node`
+  // A running hash of the names of the calls made, without their arguments.
+  std::uint64_t call_digest = 0;
+  // These three restart with each injection.
   bool fault_fired = false;
   int eligible_calls = 0;  // that the injected fault could have struck
   std::set<std::string> defects_fired;
   std::vector<std::string> live_resources;  // memory and handles not yet released
   std::vector<std::string> findings;        // of the virtual GPU's sanitizer
+  std::vector<std::string> notes;           // why the virtual GPU refused calls
 };
+
+class Layer;
 
 // One device behind the fault layer, in this process. One session lives at a time, and each
 // starts from a clean virtual device. Throws std::runtime_error if the device cannot be opened.
@@ -66,6 +72,10 @@ class Session {
   void inject(const Injection& injection);
   // A real driver holds a sticky error, so this process can run no further session.
   bool process_is_spent() const;
+
+ private:
+  Layer& layer_;
+  int sm_ = 0;
 };
 
 }  // namespace lockstep::faults

@@ -1,0 +1,181 @@
+#include "conformance/faults/layer/saboteur.h"
+
+#include <utility>
+
+#include "conformance/virtual_gpu/abi/image.h"
+
+namespace lockstep::faults {
+namespace {
+
+constexpr Word kScalarBytes = 8;
+constexpr Word kVectorBytes = 16;
+
+std::optional<CUresult> skipped_if(bool condition) {
+  return condition ? std::optional(CUDA_SUCCESS) : std::nullopt;
+}
+
+bool replace_all(std::string& text, std::string_view from, std::string_view to) {
+  std::string result;
+  std::size_t done = 0;
+  for (std::size_t at; (at = text.find(from, done)) != std::string::npos; done = at + from.size()) {
+    result.append(text, done, at - done).append(to);
+  }
+  text = result.append(text, done);
+  return done != 0;
+}
+
+}  // namespace
+
+Saboteur::Saboteur(const WrappedDriver& driver, std::vector<const Defect*> defects)
+    : driver_(driver), defects_(std::move(defects)) {
+  for (const Defect* defect : defects_) enabled_ |= defect->mechanism.calls;
+}
+
+bool Saboteur::suffers(CallDefect defect) {
+  fired_ |= enabled_ & defect;
+  return has(defect);
+}
+
+bool Saboteur::fired(const Defect& defect) const {
+  return (fired_ & defect.mechanism.calls) != 0 || rewrites_fired_.contains(&defect);
+}
+
+std::optional<CUresult> Saboteur::intercept(const Call& call) {
+  if (defects_.empty()) return std::nullopt;
+  const Api api = call.api();
+  if (transfer_of(api) == Transfer::kUpload) return upload(call);
+  if (transfer_of(api) == Transfer::kDownload) return download(call);
+  if (is_instantiation(api)) return instantiate(call);
+  switch (api) {
+    case Api::kMemsetD8Async:
+    case Api::kMemsetD16Async:
+    case Api::kMemsetD32Async:
+      return fill(call);
+    case Api::kGraphAddKernelNode:
+      return add_kernel_node(call);
+    case Api::kGraphLaunch:
+      return launch(call);
+    case Api::kGraphExecDestroy:
+      forget(call.words[0]);
+      return std::nullopt;
+    case Api::kModuleLoadData:
+    case Api::kModuleLoadDataEx:
+      return load(call);
+    case Api::kGraphExecKernelNodeSetParams:
+    case Api::kGraphExecMemcpyNodeSetParams:
+    case Api::kGraphExecMemsetNodeSetParams:
+    case Api::kGraphExecNodeSetParams:
+      return skipped_if(suffers(kStalePointer));
+    case Api::kStreamWaitEvent:
+      return skipped_if(suffers(kIgnoredWait));
+    case Api::kStreamSynchronize:
+    case Api::kEventSynchronize:
+      return skipped_if(std::exchange(skip_next_wait_, false) && suffers(kEarlySynchronize));
+    default:
+      return std::nullopt;
+  }
+}
+
+Saboteur::Outcome Saboteur::upload(Call call) {
+  Word& size = call.words[2];
+  downloads_since_upload_.clear();
+  const bool repeats = !uploads_.insert({call.words[0], size}).second;
+  if (repeats && (suffers(kStaleInput) || (size <= kScalarBytes && suffers(kStaleScalar)))) {
+    return CUDA_SUCCESS;
+  }
+  if (size < kVectorBytes || size % kVectorBytes == 0 || !suffers(kShortCopy)) return std::nullopt;
+  size -= size % kVectorBytes;
+  return driver_.forward(call);
+}
+
+Saboteur::Outcome Saboteur::download(const Call& call) {
+  const std::array place{call.words[1], call.words[2]};
+  const auto [source, size] = place;
+  // Scalars are spared, since a host loop that never saw its condition change would never end.
+  if (size > kScalarBytes)
+    return skipped_if(!downloads_.insert(place).second && suffers(kStaleOutput));
+  if (!downloads_since_upload_.insert(place).second && suffers(kHostLoopStops)) {
+    driver_.call("cuMemsetD8Async", source, 0, size, stream_of(call));
+  }
+  return std::nullopt;
+}
+
+Saboteur::Outcome Saboteur::fill(const Call& call) {
+  const bool repeats = !fills_.insert({call.words[0], call.words[2]}).second;
+  return skipped_if(repeats && suffers(kScratchSurvives));
+}
+
+Saboteur::Outcome Saboteur::add_kernel_node(Call call) {
+  Word& dependency_count = call.words[3];
+  if (dependency_count < 2 || !suffers(kDroppedEdge)) return std::nullopt;
+  --dependency_count;
+  return driver_.forward(call);
+}
+
+Saboteur::Outcome Saboteur::instantiate(const Call& call) {
+  const CUresult result = driver_.forward(call);
+  if (result != CUDA_SUCCESS) return result;
+  Instance instance;
+  driver_.call("cuGraphGetNodes", call.words[1], Word{0}, &instance.node_count);
+  std::vector<CUgraphNode> nodes(instance.node_count);
+  driver_.call("cuGraphGetNodes", call.words[1], nodes.data(), &instance.node_count);
+  bool wants_kernel = has(kWorkLeftOut);
+  for (CUgraphNode node : nodes) {
+    auto type = CU_GRAPH_NODE_TYPE_EMPTY;
+    driver_.call("cuGraphNodeGetType", node, &type);
+    if ((type == CU_GRAPH_NODE_TYPE_KERNEL && std::exchange(wants_kernel, false)) ||
+        (type == CU_GRAPH_NODE_TYPE_MEMSET && has(kScratchSurvives))) {
+      instance.run_once.push_back(node);
+    }
+  }
+  for (const auto& [handle, earlier] : instances_) {
+    if (earlier.node_count == instance.node_count && earlier.stand_in == nullptr) {
+      instance.stand_in = reinterpret_cast<CUgraphExec>(handle);
+    }
+  }
+  instances_[*call.argument<Word*>(0)] = std::move(instance);
+  return result;
+}
+
+Saboteur::Outcome Saboteur::launch(Call call) {
+  const auto found = instances_.find(call.words[0]);
+  if (found == instances_.end()) return std::nullopt;
+  Instance& instance = found->second;
+  ++instance.launches;
+  if (instance.launches == 1 && suffers(kWarmUpRun)) driver_.forward(call);
+  if (instance.launches == 2) {
+    skip_next_wait_ = true;
+    for (CUgraphNode node : instance.run_once) {
+      if (driver_.call("cuGraphNodeSetEnabled", call.words[0], node, 0) != CUDA_SUCCESS) continue;
+      fired_ |= enabled_ & (kWorkLeftOut | kScratchSurvives);
+    }
+  }
+  if (instance.stand_in != nullptr && suffers(kStaleShape)) {
+    call.words[0] = abi::to_word(instance.stand_in);
+  }
+  return driver_.forward(call);
+}
+
+void Saboteur::forget(Word executable) {
+  instances_.erase(executable);
+  for (auto& [handle, instance] : instances_) {
+    if (abi::to_word(instance.stand_in) == executable) instance.stand_in = nullptr;
+  }
+}
+
+Saboteur::Outcome Saboteur::load(Call call) {
+  if (call.words[1] == 0) return std::nullopt;
+  const std::string_view image = abi::image_at(call.argument<const void*>(1));
+  if (image.find('\0') != std::string_view::npos) return std::nullopt;  // not text
+  std::string text(image);
+  for (const Defect* defect : defects_) {
+    const Mechanism& mechanism = defect->mechanism;
+    if (!mechanism.ptx_from.empty() && replace_all(text, mechanism.ptx_from, mechanism.ptx_to)) {
+      rewrites_fired_.insert(defect);
+    }
+  }
+  call.words[1] = abi::to_word(text.c_str());
+  return driver_.forward(call);
+}
+
+}  // namespace lockstep::faults

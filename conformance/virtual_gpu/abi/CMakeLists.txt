@@ -1,0 +1,11 @@
+include(tables.cmake)
+lockstep_write_driver_tables(${CMAKE_CURRENT_BINARY_DIR}/generated)
+
+add_library(lockstep_driver_abi STATIC image.cpp symbols.cpp)
+lockstep_target_defaults(lockstep_driver_abi)
+target_include_directories(lockstep_driver_abi PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_link_libraries(lockstep_driver_abi PUBLIC lockstep_cuda_headers PRIVATE zstd lz4)
+
+add_library(lockstep_driver_exports OBJECT exports.cpp)
+lockstep_target_defaults(lockstep_driver_exports)
+target_link_libraries(lockstep_driver_exports PUBLIC lockstep_driver_abi)
