@@ -5,6 +5,8 @@
 #include <numeric>
 #include <string>
 
+#include "program/size_limits.h"
+
 namespace lockstep::reference {
 
 void require_rank(const Value& value, std::size_t rank, std::string_view what) {
@@ -81,7 +83,7 @@ std::int64_t checked_size(double size) {
 }
 
 std::size_t scratch_count(const Shape& shape) {
-  return static_cast<std::size_t>(Value::uninitialized(DType::F64, shape).size());
+  return static_cast<std::size_t>(checked_byte_size(DType::F64, shape)) / sizeof(double);
 }
 
 Shape axes_between(const Shape& shape, std::size_t begin, std::size_t end) {

@@ -1,0 +1,172 @@
+#include "reference/ops/estimate.h"
+
+#include <algorithm>
+
+#include "reference/ops/support.h"
+
+namespace lockstep::reference {
+namespace {
+
+// An error through a slope. Neither none nor an unbounded one changes.
+double scaled(double error, double slope) {
+  return error == 0 || std::isinf(error) ? error : error * std::abs(slope);
+}
+
+// One step's result, with the error it inherits and its own.
+Estimate stepped(double value, std::optional<DType> type, double inherited,
+                 Allowance allowance = Allowance::rounded()) {
+  Estimate result(value);
+  result.type = type;
+  if (!type || !std::isfinite(value)) return result;
+  const FloatFormat& format = format_of(*type);
+  const FloatFormat& working = format_of(Arithmetic{.type = *type}.working_type());
+  double own = working.unit * (allowance.relative * std::abs(value) + allowance.absolute);
+  if (inherited > 0 || own > 0 || round_to(*type, value) != value) {
+    own += format.unit * std::abs(value) + std::max(format.smallest, working.smallest_normal);
+  }
+  const bool is_unbounded = std::abs(value) > format.largest || std::isnan(inherited);
+  result.error = is_unbounded ? kInfinity : std::hypot(inherited, own);
+  return result;
+}
+
+// The result moves with each operand at the slope given.
+Estimate combined(double value, const Estimate& left, double left_slope, const Estimate& right,
+                  double right_slope, Allowance allowance = Allowance::rounded()) {
+  const std::optional<DType> type = left.type ? left.type : right.type;
+  if (!type) return value;
+  const double inherited =
+      std::hypot(scaled(left.error, left_slope), scaled(right.error, right_slope));
+  return stepped(value, type, inherited, allowance);
+}
+
+std::optional<DType> kept_type(const Arithmetic& arithmetic) {
+  return Estimate(0, arithmetic).type;
+}
+
+// What the errors of `a` add to each element of a * b.
+std::vector<double> inherited_errors(std::span<const Estimate> a, std::int64_t rows,
+                                     const Matrix& b) {
+  std::vector<double> errors(rows * b.columns);
+  const auto is_exact = [](const Estimate& each) { return each.error == 0; };
+  if (std::all_of(a.begin(), a.end(), is_exact)) return errors;
+  std::vector<double> variances;
+  for (const Estimate& each : a) variances.push_back(each.error * each.error);
+  std::vector<double> squares;
+  for (std::int64_t i = 0; i < b.rows; ++i) {
+    for (std::int64_t j = 0; j < b.columns; ++j) squares.push_back(b.at(i, j) * b.at(i, j));
+  }
+  multiply(Matrix::row_major(variances.data(), rows, b.rows),
+           Matrix::row_major(squares.data(), b.rows, b.columns), {}, errors.data(), nullptr);
+  for (double& error : errors) error = std::sqrt(error);
+  return errors;
+}
+
+}  // namespace
+
+Estimate operator+(const Estimate& left, const Estimate& right) {
+  return combined(left.value + right.value, left, 1, right, 1);
+}
+
+Estimate operator-(const Estimate& left, const Estimate& right) {
+  return combined(left.value - right.value, left, 1, right, 1);
+}
+
+Estimate operator*(const Estimate& left, const Estimate& right) {
+  return combined(left.value * right.value, left, right.value, right, left.value);
+}
+
+Estimate operator/(const Estimate& left, const Estimate& right) {
+  const double quotient = left.value / right.value;
+  const bool only_shifts = lowest_bit(right.value) == std::abs(right.value);
+  return combined(quotient, left, 1 / right.value, right, quotient / right.value,
+                  Allowance::roundings(only_shifts ? 0 : 3));
+}
+
+Estimate function_result(const Estimate& argument, double result, double below, double above,
+                         Allowance allowance) {
+  const double inherited = std::isinf(argument.error)
+                               ? kInfinity
+                               : std::fmax(std::abs(below - result), std::abs(above - result));
+  return stepped(result, argument.type, inherited, allowance);
+}
+
+Estimate sum_of(std::span<const Estimate> terms, const Arithmetic& arithmetic) {
+  Sum sum(arithmetic);
+  double inherited = 0;
+  for (const Estimate& term : terms) {
+    sum.add(term.value);
+    if (term.error > 0) inherited = std::hypot(inherited, term.error);
+  }
+  if (!arithmetic.wants_error) return sum.value();
+  return stepped(sum.value(), arithmetic.type, std::hypot(inherited, sum.error()));
+}
+
+Estimates below_largest(Estimates scores) {
+  double largest = -kInfinity;
+  for (const Estimate& score : scores) largest = std::max(largest, score.value);
+  for (Estimate& score : scores) score = score - largest;
+  return scores;
+}
+
+Estimates exponentials(Estimates exponents) {
+  for (Estimate& each : exponents) each = apply([](double x) { return std::exp(x); }, each);
+  return exponents;
+}
+
+Estimates matrix_product(std::span<const Estimate> a, std::int64_t rows, const Matrix& b,
+                         const Arithmetic& arithmetic) {
+  std::vector<double> values;
+  for (const Estimate& each : a) values.push_back(each.value);
+  std::vector<double> product(scratch_count({rows, b.columns}));
+  std::vector<double> errors(arithmetic.wants_error ? product.size() : 0);
+  multiply(Matrix::row_major(values.data(), rows, b.rows), b, arithmetic, product.data(),
+           arithmetic.wants_error ? errors.data() : nullptr);
+  Estimates result(product.begin(), product.end());
+  if (!arithmetic.wants_error) return result;
+  const std::vector<double> inherited = inherited_errors(a, rows, b);
+  for (std::size_t i = 0; i < result.size(); ++i) {
+    result[i] = stepped(product[i], kept_type(arithmetic), std::hypot(errors[i], inherited[i]));
+  }
+  return result;
+}
+
+Estimates estimates_of(const Value& value, std::int64_t start, std::int64_t count,
+                       const Arithmetic& arithmetic) {
+  Estimates estimates;
+  estimates.reserve(count);
+  for (std::int64_t i = 0; i < count; ++i) {
+    estimates.emplace_back(value.number(start + i), arithmetic);
+  }
+  return estimates;
+}
+
+Inexact float_result(const Arithmetic& arithmetic, const Shape& shape) {
+  Inexact result{.value = Value(arithmetic.type, shape)};
+  if (arithmetic.wants_error) result.error.resize(result.value.size());
+  return result;
+}
+
+Arithmetic float_arithmetic(const Call& call) {
+  if (is_float(call.output_type())) return call.arithmetic();
+  // Whether an integer is in doubt depends on the error, in every run.
+  return {.type = DType::F32, .wants_error = true};
+}
+
+void output_as_declared(Call& call, Inexact result, bool may_round) {
+  const DType type = call.output_type();
+  if (is_float(type)) return call.output(std::move(result));
+  Value integers = call.zeros(result.value.shape());
+  for (std::int64_t i = 0; i < integers.size(); ++i) {
+    const double value = result.value.reals()[i];
+    const double error = result.error[i];
+    const double whole =
+        may_round ? either(call, std::trunc(value + std::copysign(0.5 + error, value)),
+                           std::trunc(value - std::copysign(error, value)))
+                  : either_side(call, value, error, [](double x) { return std::trunc(x); });
+    integers.integers()[i] = saturate(type, whole);
+    if (!(error < 0.5) || !std::isfinite(value) || result.value.is_free(i)) integers.set_free(i);
+  }
+  call.output(std::move(integers));
+}
+
+}  // namespace lockstep::reference

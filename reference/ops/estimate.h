@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "reference/matrix.h"
+#include "reference/operator.h"
+
+// Arithmetic that carries its own rounding error, so that an operator of many steps reads like its
+// formula. Errors pass on to first order, and independent ones add as the root of their squares.
+namespace lockstep::reference {
+
+struct Estimate {
+  Estimate() = default;
+  // A constant of a formula.
+  Estimate(double constant) : value(constant) {}  // NOLINT(google-explicit-constructor)
+  // Steps that use this number may round to the arithmetic's type.
+  Estimate(double number, const Arithmetic& arithmetic, double number_error = 0)
+      : value(number), error(number_error) {
+    if (arithmetic.wants_error) type = arithmetic.type;
+  }
+
+  double value = 0;
+  double error = 0;
+  std::optional<DType> type;  // none where no error is kept
+};
+
+using Estimates = std::vector<Estimate>;
+
+Estimate operator+(const Estimate& left, const Estimate& right);
+Estimate operator-(const Estimate& left, const Estimate& right);
+Estimate operator*(const Estimate& left, const Estimate& right);
+Estimate operator/(const Estimate& left, const Estimate& right);
+
+// `below` and `above` are the function's values at the ends of the argument's error.
+Estimate function_result(const Estimate& argument, double result, double below, double above,
+                         Allowance allowance);
+
+template <typename Function>
+Estimate apply(Function function, const Estimate& x,
+               Allowance allowance = Allowance::library_function()) {
+  const double result = function(x.value);
+  if (x.error == 0) return function_result(x, result, result, result, allowance);
+  return function_result(x, result, function(x.value - x.error), function(x.value + x.error),
+                         allowance);
+}
+
+Estimate sum_of(std::span<const Estimate> terms, const Arithmetic& arithmetic);
+// Each less the largest, and their exponentials: the first steps of a softmax.
+Estimates below_largest(Estimates scores);
+Estimates exponentials(Estimates exponents);
+
+// a * b, where `a` is row-major with `b.rows` columns.
+Estimates matrix_product(std::span<const Estimate> a, std::int64_t rows, const Matrix& b,
+                         const Arithmetic& arithmetic);
+
+// `count` consecutive elements, taken as exact.
+Estimates estimates_of(const Value& value, std::int64_t start, std::int64_t count,
+                       const Arithmetic& arithmetic);
+
+inline void store(Inexact& result, std::int64_t index, const Estimate& estimate) {
+  result.set(index, estimate.value, estimate.error);
+}
+
+// For operators that compute in floats whatever their type. An integer result is cut toward zero,
+// or with `may_round` taken to the nearest as well.
+Inexact float_result(const Arithmetic& arithmetic, const Shape& shape);
+Arithmetic float_arithmetic(const Call& call);
+void output_as_declared(Call& call, Inexact result, bool may_round = false);
+
+}  // namespace lockstep::reference

@@ -1,0 +1,80 @@
+#include "reference/ops/interpolation.h"
+
+#include <cmath>
+
+namespace lockstep::reference {
+namespace {
+
+double weight_at(const Filter& filter, double distance) {
+  const double d = std::abs(distance) / filter.stretch;
+  if (!filter.is_cubic) return std::max(1 - d, 0.0);
+  const double a = filter.cubic_coefficient;
+  if (d <= 1) return ((a + 2) * d - (a + 3)) * d * d + 1;
+  return d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
+}
+
+}  // namespace
+
+Taps filter_taps(const Filter& filter, const Estimate& coordinate) {
+  if (!(std::abs(coordinate.value) < 0x1p60 && coordinate.error < 0.5)) {
+    Estimate unknown = coordinate;
+    unknown.value = 0;
+    unknown.error = kInfinity;
+    return {{0, unknown}};
+  }
+  // A cubic's terms cancel, and a + t * (b - a) rounds at the size of the elements.
+  const bool is_on_element =
+      coordinate.error == 0 && coordinate.value == std::floor(coordinate.value);
+  const double roundings = is_on_element && filter.stretch == 1 ? 0 : filter.is_cubic ? 6 : 1;
+  const double reach = (filter.is_cubic ? 2 : 1) * filter.stretch;
+  const auto first =
+      static_cast<std::int64_t>(std::floor(coordinate.value - coordinate.error - reach));
+  const auto last =
+      static_cast<std::int64_t>(std::floor(coordinate.value + coordinate.error + reach));
+  Taps taps;
+  for (std::int64_t index = first + 1; index <= last; ++index) {
+    const auto weight = [&](double x) { return weight_at(filter, x - static_cast<double>(index)); };
+    taps.push_back({index, apply(weight, coordinate, {.absolute = roundings})});
+  }
+  return taps;
+}
+
+Taps within(Taps taps, std::int64_t size, Border border) {
+  for (Tap& tap : taps) tap.index = index_within(tap.index, size, border);
+  std::erase_if(taps, [](const Tap& tap) { return tap.index == kOutside; });
+  return taps;
+}
+
+Estimate weighted(const Estimate& weight, const Estimate& element) {
+  if (weight.value != 0 || std::isfinite(element.value)) return weight * element;
+  Estimate unknown = weight;
+  unknown.error = kInfinity;
+  return unknown;
+}
+
+Estimates sample_terms(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,
+                       const Arithmetic& arithmetic) {
+  Taps product = {{plane, Estimate(1, arithmetic)}};
+  std::size_t axis = image.rank() - axes.size();
+  for (const Taps& taps : axes) {
+    const std::int64_t size = image.shape()[axis++];
+    Taps next;
+    next.reserve(scratch_count({std::ssize(product), std::ssize(taps)}));
+    for (const Tap& outer : product) {
+      for (const Tap& tap : taps) {
+        next.push_back({outer.index * size + tap.index, outer.weight * tap.weight});
+      }
+    }
+    product = std::move(next);
+  }
+  Estimates terms;
+  for (const Tap& tap : product) terms.push_back(weighted(tap.weight, image.number(tap.index)));
+  return terms;
+}
+
+Estimate sample(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,
+                const Arithmetic& arithmetic) {
+  return sum_of(sample_terms(image, plane, axes, arithmetic), arithmetic);
+}
+
+}  // namespace lockstep::reference

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "reference/ops/estimate.h"
+#include "reference/ops/support.h"
+
+// Reading an image between its elements.
+namespace lockstep::reference {
+
+struct Tap {
+  std::int64_t index;
+  Estimate weight;
+};
+using Taps = std::vector<Tap>;
+
+struct Filter {
+  bool is_cubic = false;
+  double cubic_coefficient = -0.75;
+  double stretch = 1;  // above 1 to antialias
+};
+
+// Coordinates and weights of f16 and bf16 images are worked out in f32.
+inline Arithmetic working_arithmetic(Arithmetic arithmetic) {
+  arithmetic.type = arithmetic.working_type();
+  return arithmetic;
+}
+
+// The weights around a coordinate, on an endless axis. A coordinate that is not finite, or not
+// known to half an element, gives weights of unbounded error.
+Taps filter_taps(const Filter& filter, const Estimate& coordinate);
+// Moves the taps into [0, size), or drops those that a constant border makes zero.
+Taps within(Taps taps, std::int64_t size, Border border);
+
+// The weighted sum of elements. One that is not finite and has no weight may or may not be read.
+Estimate weighted(const Estimate& weight, const Estimate& element);
+// The terms of a sample from one plane of `image`, whose last axes have the taps given.
+Estimates sample_terms(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,
+                       const Arithmetic& arithmetic);
+Estimate sample(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,
+                const Arithmetic& arithmetic);
+
+}  // namespace lockstep::reference

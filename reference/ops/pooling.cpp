@@ -1,0 +1,173 @@
+// Operators that reduce each window of each channel to one number.
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/ops/families.h"
+#include "reference/ops/support.h"
+#include "reference/ops/window.h"
+
+namespace lockstep::reference {
+namespace {
+
+struct Pool {
+  // A global pool has no kernel_shape, and its window is the whole image.
+  explicit Pool(const Call& call)
+      : x(call.input(0)),
+        window(window_of(call.node, x)),
+        shape(joined({{x.dim(0), x.dim(1)}, window.sizes(&WindowAxis::output)})),
+        inputs(window.count(&WindowAxis::input)),
+        outputs(window.count(&WindowAxis::output)),
+        planes(outputs == 0 ? 0 : element_count(shape) / outputs) {}
+
+  static Window window_of(const Node& node, const Value& x) {
+    require_least_rank(x, 3, "X");
+    const Shape image = axes_from(x.shape(), 2);
+    return {node, image, node.integers_or("kernel_shape", image)};
+  }
+
+  // How many taps of each output meet the image, or the image and its pads, or anything at all.
+  enum class Reach : std::uint8_t { Image, Pads, Overhang };
+  std::vector<double> tap_counts(Reach reach) const {
+    std::vector<double> counts;
+    for_each_index(axes_from(shape, 2), [&](const Shape& index, std::int64_t) {
+      double& count = counts.emplace_back(1);
+      for (std::size_t i = 0; i < index.size(); ++i) {
+        const WindowAxis& axis = window.axes()[i];
+        count *= static_cast<double>(
+            reach == Reach::Overhang ? axis.kernel
+            : reach == Reach::Pads
+                ? axis.taps_within(index[i], -axis.pad_before, axis.input + axis.pad_after)
+                : axis.taps_within(index[i], 0, axis.input));
+      }
+    });
+    return counts;
+  }
+
+  const Value& x;
+  Window window;
+  Shape shape;
+  std::int64_t inputs;   // in one plane
+  std::int64_t outputs;  // likewise
+  std::int64_t planes;
+};
+
+// Sets each output to finish(sum of term(element) over its window, position in the plane).
+template <typename Term, typename Finish>
+void output_window_sums(Call& call, const Pool& pool, Term term, Finish finish) {
+  const Arithmetic arithmetic = call.arithmetic();
+  Inexact y = call.inexact(pool.shape);
+  std::vector<Sum> sums;
+  for (std::int64_t plane = 0; plane < pool.planes; ++plane) {
+    const double* x = pool.x.reals().data() + plane * pool.inputs;
+    sums.assign(pool.outputs, Sum(arithmetic));
+    pool.window.for_each_tap(
+        [&](std::int64_t, std::int64_t out, std::int64_t in) { sums[out].add(term(x[in])); });
+    for (std::int64_t out = 0; out < pool.outputs; ++out) {
+      const double error = arithmetic.wants_error ? sums[out].error() : 0;
+      const auto [element, element_error] = finish(sums[out].value(), error, out);
+      y.set(plane * pool.outputs + out, element, element_error);
+    }
+  }
+  call.output(std::move(y));
+}
+
+// With count_include_pad, the specification does not say whether ceil_mode's overhang counts.
+void average_pool(Call& call) {
+  const Pool pool(call);
+  const bool counts_pads = call.node.integer_or("count_include_pad", 0) != 0;
+  const std::vector<double> counts = counts_pads ? either(call, pool.tap_counts(Pool::Reach::Pads),
+                                                          pool.tap_counts(Pool::Reach::Overhang))
+                                                 : pool.tap_counts(Pool::Reach::Image);
+  const double unit = call.arithmetic().working_unit();
+  output_window_sums(
+      call, pool, [](double x) { return x; },
+      [&](double sum, double error, std::int64_t out) {
+        const double count = counts[out];
+        if (count == 0) return std::pair(0.0, kInfinity);
+        const bool is_exact = error == 0 && lowest_bit(count) == count;
+        return std::pair(sum / count, is_exact ? 0 : (error + 3 * unit * std::abs(sum)) / count);
+      });
+}
+
+void lp_pool(Call& call) {
+  const double p =
+      call.node.version == 1 ? call.node.real("p") : static_cast<double>(call.node.integer("p"));
+  require(p > 0, "p must be positive, not {}", p);
+  const double unit = call.arithmetic().working_unit();
+  output_window_sums(
+      call, Pool(call), [p](double x) { return std::pow(std::abs(x), p); },
+      [&](double sum, double error, std::int64_t) {
+        const double norm = std::pow(sum, 1 / p);
+        if (sum == 0) return std::pair(norm, 0.0);
+        // The exponent 1 / p is itself rounded.
+        return std::pair(norm, norm * (error / sum / p + unit * (8 + std::abs(std::log(norm)))));
+      });
+}
+
+std::int64_t column_major(std::int64_t position, const Shape& image) {
+  const Shape index = index_of(position, image);
+  std::int64_t result = 0;
+  for (std::size_t axis = image.size(); axis-- > 0;) result = result * image[axis] + index[axis];
+  return result;
+}
+
+// For each output of a plane, where its first largest element is. A NaN wins or is ignored.
+template <typename T>
+void find_largest(Call& call, const Pool& pool, const T* x, std::vector<std::int64_t>& best) {
+  best.assign(pool.outputs, kOutside);
+  const auto is_nan = [](T element) { return std::isnan(static_cast<double>(element)); };
+  const bool has_nan = std::any_of(x, x + pool.inputs, is_nan);
+  const bool nan_wins = has_nan && !call.alternative();
+  pool.window.for_each_tap([&](std::int64_t, std::int64_t out, std::int64_t in) {
+    const std::int64_t held = best[out];
+    bool is_better = held == kOutside || x[in] > x[held];
+    if (has_nan && !is_better && is_nan(x[in]) != is_nan(x[held])) {
+      is_better = is_nan(x[in]) == nan_wins;
+    }
+    best[out] = is_better ? in : held;
+  });
+}
+
+void max_pool(Call& call) {
+  const Pool pool(call);
+  const bool wants_indices = call.node.has_output(1);
+  const bool is_column_major = call.node.integer_or("storage_order", 0) != 0;
+  const Shape image = axes_from(pool.x.shape(), 2);
+  Value y = call.zeros(pool.shape);
+  Value indices(DType::I64, wants_indices ? pool.shape : Shape{});
+  std::vector<std::int64_t> best;
+  for (std::int64_t plane = 0; plane < pool.planes; ++plane) {
+    const std::int64_t base = plane * pool.inputs;
+    with_element_type(y.dtype(), [&]<typename T>(T) {
+      find_largest(call, pool, pool.x.elements<T>().data() + base, best);
+    });
+    for (std::int64_t out = 0; out < pool.outputs; ++out) {
+      const std::int64_t to = plane * pool.outputs + out;
+      const bool is_all_padding = best[out] == kOutside;
+      is_all_padding ? y.set_free(to) : y.copy(to, pool.x, base + best[out]);
+      if (!wants_indices) continue;
+      if (is_all_padding || std::isnan(y.number(to))) {
+        indices.set_free(to);
+      } else {
+        indices.integers()[to] =
+            base + (is_column_major ? column_major(best[out], image) : best[out]);
+      }
+    }
+  }
+  call.output(std::move(y));
+  if (wants_indices) call.output(std::move(indices));
+}
+
+}  // namespace
+
+void add_pooling_operators(Registry& registry) {
+  registry.add("AveragePool", average_pool);
+  registry.add("GlobalAveragePool", average_pool);
+  registry.add("LpPool", lp_pool);
+  registry.add("GlobalLpPool", lp_pool);
+  registry.add("MaxPool", max_pool);
+  registry.add("GlobalMaxPool", max_pool);
+}
+
+}  // namespace lockstep::reference
