@@ -115,6 +115,7 @@ class Builder {
 
   Value add(Primitive primitive);
   Value filled(DType dtype, const Shape& shape, double value);
+  Values results_of(Primitive control, const Values& first, const Values& second);
 
   PrimitiveGraph graph_;
   std::unique_ptr<State> state_;

@@ -160,6 +160,8 @@ struct Step {
   // The earlier steps of the same list that must finish first, those that reuse of memory needs
   // included. Running in list order is always right too.
   std::vector<std::int32_t> after;
+  // Part of a stock kernel, which merges with no other.
+  bool is_stock = false;
 };
 
 struct Plan {

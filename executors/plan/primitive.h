@@ -32,7 +32,7 @@ enum class PrimitiveKind : std::uint8_t {
   Carried,  // a loop's value at the start of a trip; its operand is the initial value
   Loop,     // operands: each Carried, then each next value
   Branch,   // operands: the condition, each value if true, then each value if false
-  Result,   // operand: a Loop or a Branch
+  Result,   // operand: a Loop or a Branch, which its results directly follow
 };
 
 // One value in SSA form, with a fixed shape. Operands come before their users.
@@ -42,7 +42,7 @@ struct Primitive {
   Shape shape;
   std::vector<ValueId> operands;
   ScalarOp op = ScalarOp::Add;  // Map, Reduce, Scan; for Scatter, Select means "replace"
-  // Input, Carried, Result: which one. Reduce: how many trailing axes. Scan: the axis.
+  // Input, Result: which one. Reduce: how many trailing axes. Scan: the axis. Sort: 1 descends.
   // Loop: the body's scope. Branch: the scope if true; the next one is the scope if false.
   std::int32_t index = 0;
   Access access;  // View

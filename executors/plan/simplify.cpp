@@ -1,0 +1,75 @@
+#include "executors/plan/simplify.h"
+
+#include <cmath>
+
+namespace lockstep::plan {
+namespace {
+
+// Whether op(x, constant) is x.
+bool is_right_identity(ScalarOp op, const Tensor& constant) {
+  const double value = constant.as_double(0);
+  const bool is_bool = constant.dtype() == DType::Bool;
+  switch (op) {
+    case ScalarOp::Add:  // -0 + 0 is +0, so only -0 leaves every float alone
+      return value == 0 && (!is_float(constant.dtype()) || std::signbit(value));
+    case ScalarOp::Sub:
+      return value == 0 && !std::signbit(value);
+    case ScalarOp::Mul:
+    case ScalarOp::Div:
+    case ScalarOp::Pow:
+      return value == 1;
+    case ScalarOp::And:
+      return is_bool && value == 1;
+    case ScalarOp::Or:
+    case ScalarOp::Xor:
+      return value == 0;
+    default:
+      return false;
+  }
+}
+
+bool commutes(ScalarOp op) {
+  return op == ScalarOp::Add || op == ScalarOp::Mul || op == ScalarOp::And || op == ScalarOp::Or ||
+         op == ScalarOp::Xor;
+}
+
+}  // namespace
+
+const Tensor* uniform_constant(const PrimitiveGraph& graph, ValueId id) {
+  while (graph[id].kind == PrimitiveKind::View) id = graph[id].operands[0];
+  const Primitive& value = graph[id];
+  return value.kind == PrimitiveKind::Constant && value.constant.size() == 1 ? &value.constant
+                                                                             : nullptr;
+}
+
+bool is_reshape(const PrimitiveGraph& graph, const Primitive& view) {
+  return view.kind == PrimitiveKind::View &&
+         element_count(view.shape) == element_count(graph[view.operands[0]].shape) &&
+         view.access == row_major(view.shape);
+}
+
+ValueId without_reshapes(const PrimitiveGraph& graph, ValueId id) {
+  while (is_reshape(graph, graph[id])) id = graph[id].operands[0];
+  return id;
+}
+
+std::optional<ValueId> simplify_map(const PrimitiveGraph& graph, ScalarOp op,
+                                    const std::vector<ValueId>& operands) {
+  if (op == ScalarOp::Neg || op == ScalarOp::Not) {
+    const Primitive& inner = graph[operands[0]];
+    if (inner.kind == PrimitiveKind::Map && inner.op == op) return inner.operands[0];
+  } else if (op == ScalarOp::Select) {
+    if (operands[1] == operands[2]) return operands[1];
+    if (const Tensor* condition = uniform_constant(graph, operands[0])) {
+      return operands[condition->as_int64(0) != 0 ? 1 : 2];
+    }
+  } else if (arity(op) == 2) {
+    const Tensor* right = uniform_constant(graph, operands[1]);
+    if (right != nullptr && is_right_identity(op, *right)) return operands[0];
+    const Tensor* left = commutes(op) ? uniform_constant(graph, operands[0]) : nullptr;
+    if (left != nullptr && is_right_identity(op, *left)) return operands[1];
+  }
+  return std::nullopt;
+}
+
+}  // namespace lockstep::plan
