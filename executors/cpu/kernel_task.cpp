@@ -1,0 +1,155 @@
+#include <algorithm>
+#include <cstring>
+
+#include "executors/cpu/task.h"
+#include "executors/cpu/tile_program.h"
+
+namespace lockstep::cpu {
+namespace {
+
+using Kind = TileOp::Kind;
+using Order = Tiling::Order;
+
+struct Range {
+  std::int64_t first = 0;
+  std::int64_t count = 1;
+};
+
+class Interpreter {
+ public:
+  Interpreter(const TileProgram& program, const Memory& memory)
+      : program_(program), memory_(memory), results_(reinterpret_cast<Lanes*>(memory.workspace)) {}
+
+  void run() {
+    const Tiling& tiling = program_.tiling;
+    execute(0, program_.sections[0].end);
+    if (program_.sections.size() == 1) return;
+    for (std::int64_t fence = 0; fence < program_.rows; fence += tiling.row_fence) {
+      for (std::int64_t done = 0; done < tiling.row_fence; done += tiling.rows) {
+        run_rows({fence + done, std::min(tiling.rows, tiling.row_fence - done)});
+      }
+    }
+  }
+
+ private:
+  Range& range(Rate rate) { return ranges_[static_cast<std::size_t>(rate)]; }
+
+  void run_rows(Range rows) {
+    const std::int64_t length = program_.row_length;
+    const bool across = program_.tiling.order == Order::AcrossRows;
+    range(Rate::PerRow) = rows;
+    range(Rate::PerPoint) = {rows.first * length, rows.count * length};
+    for (std::size_t i = 1; i < program_.sections.size(); ++i) {
+      const std::size_t begin = program_.sections[i - 1].end;
+      const auto [end, sweeps] = program_.sections[i];
+      if (!sweeps) execute(begin, end);
+      const std::int64_t step = across ? 1 : program_.tiling.points;
+      for (std::int64_t done = 0; sweeps && done < length; done += step) {
+        range(Rate::PerPoint) =
+            across ? Range{done * program_.rows + rows.first, rows.count}
+                   : Range{rows.first * length + done, std::min(step, length - done)};
+        starts_row_ = done == 0;
+        execute(begin, end);
+      }
+    }
+  }
+
+  const std::byte* operand(const TileOp& op) const {
+    return static_cast<const std::byte*>(results_[op.operands[0]].data);
+  }
+
+  void execute(std::size_t begin, std::size_t end) {
+    for (std::size_t i = begin; i < end; ++i) {
+      const TileOp& op = program_.ops[i];
+      results_[i] = {result_of(op), op.mask};
+    }
+  }
+
+  [[gnu::always_inline]] const void* result_of(const TileOp& op) {
+    const auto [first, count] = range(op.rate);
+    std::byte* tile = memory_.workspace + op.tile;
+    switch (op.kind) {
+      case Kind::Literal:
+        return &program_.literals[op.offset];
+      case Kind::Point:
+        return memory_.buffers[op.buffer] + (op.offset + first) * op.width;
+      case Kind::Load:
+        return op.walk.load(memory_.buffers[op.buffer], op.width, first, count, tile);
+      case Kind::Indices:
+        op.walk.indices(first, count, reinterpret_cast<std::int64_t*>(tile));
+        break;
+      case Kind::Inside:
+        op.walk.inside(first, count, reinterpret_cast<std::uint8_t*>(tile));
+        break;
+      case Kind::Take:
+        take(tile, memory_.buffers[op.buffer], op.width, op.offset,
+             reinterpret_cast<const std::int64_t*>(operand(op)), count);
+        break;
+      case Kind::MapInto:
+        tile = memory_.buffers[op.buffer] + (op.offset + first) * op.width;
+        [[fallthrough]];
+      case Kind::Map: {
+        const Lanes operands[] = {results_[op.operands[0]], results_[std::max(op.operands[1], 0)],
+                                  results_[std::max(op.operands[2], 0)]};
+        op.map(tile, operands, static_cast<std::size_t>(count));
+        break;
+      }
+      case Kind::Splat:
+        repeat_each(tile, operand(op), op.width, 1, kUniformLanes);
+        break;
+      case Kind::Repeat:
+        repeat_each(tile, operand(op), op.width, range(Rate::PerRow).count, program_.row_length);
+        break;
+      case Kind::Reduce:
+        reduce(op, tile, static_cast<std::size_t>(count));
+        break;
+      case Kind::Store:
+        op.walk.store(memory_.buffers[op.buffer], op.width, first, count, operand(op));
+        break;
+    }
+    return tile;
+  }
+
+  void reduce(const TileOp& op, std::byte* totals, std::size_t count) {
+    const auto rows = static_cast<std::size_t>(range(Rate::PerRow).count);
+    if (program_.tiling.order == Order::WholeRows) {
+      return op.reduce(totals, operand(op), rows, static_cast<std::size_t>(program_.row_length));
+    }
+    alignas(8) std::byte partial[8];
+    Lanes operands[] = {{totals}, {operand(op)}};
+    if (program_.tiling.order == Order::AlongRow) {
+      op.reduce(partial, operand(op), 1, count);
+      operands[1].data = partial;
+    }
+    if (starts_row_) {
+      std::memcpy(totals, operands[1].data, rows * op.width);
+    } else {
+      op.map(totals, operands, rows);
+    }
+  }
+
+  const TileProgram& program_;
+  const Memory& memory_;
+  Lanes* results_;
+  std::array<Range, 3> ranges_;
+  bool starts_row_ = true;
+};
+
+class KernelTask final : public Task {
+ public:
+  explicit KernelTask(TileProgram program) : program_(std::move(program)) {}
+
+  void run(const Memory& memory) const override { Interpreter(program_, memory).run(); }
+  std::size_t workspace_bytes() const override { return program_.workspace_bytes; }
+
+ private:
+  TileProgram program_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_task(plan::Kernel kernel, const Buffers& buffers) {
+  return std::make_unique<KernelTask>(compile_kernel(std::move(kernel), buffers));
+}
+
+}  // namespace lockstep::cpu

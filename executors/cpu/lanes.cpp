@@ -1,0 +1,265 @@
+#include "executors/cpu/lanes.h"
+
+#include <algorithm>
+
+#include "executors/cpu/element_types.h"
+#include "executors/cpu/library_math.h"
+#include "executors/cpu/scalar_math.h"
+#include "executors/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "executors/cpu/lanes.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+namespace {
+
+using plan::ScalarOp;
+
+template <std::size_t N>
+using Width = std::integral_constant<std::size_t, N>;
+
+template <typename T>
+LOCKSTEP_INLINE const T* block_at(const Lanes& lanes, std::size_t start) {
+  return static_cast<const T*>(lanes.data) + (start & lanes.mask);
+}
+
+template <typename Op, typename... In, std::size_t... I>
+LOCKSTEP_INLINE void apply(void* out, const Lanes* operands, std::size_t count,
+                           std::index_sequence<I...>) {
+  using Out = decltype(Op()(In()...));
+  const Lanes lanes[] = {operands[I]...};
+  auto* results = static_cast<Out*>(out);
+  std::size_t start = 0;
+  for (; start + kUniformLanes <= count; start += kUniformLanes) {
+#pragma omp simd simdlen(kUniformLanes)
+    for (std::size_t i = 0; i < kUniformLanes; ++i) {
+      results[start + i] = Op()(block_at<In>(lanes[I], start)[i]...);
+    }
+  }
+#pragma omp simd if (false)
+  for (std::size_t i = 0; i < count - start; ++i) {
+    results[start + i] = Op()(block_at<In>(lanes[I], start)[i]...);
+  }
+}
+
+template <typename Op, typename... In>
+void loop(void* out, const Lanes* operands, std::size_t count) {
+  apply<Op, In...>(out, operands, count, std::index_sequence_for<In...>());
+}
+
+template <typename T, typename Op>
+MapFunction unary(Op) {
+  return loop<Op, T>;
+}
+
+template <typename T, typename Op>
+MapFunction binary(Op) {
+  return loop<Op, T, T>;
+}
+
+// Operations that do not care about sign, so that one loop serves two or three types.
+template <typename T>
+MapFunction on_bits(ScalarOp op) {
+  constexpr T kWidth = 8 * sizeof(T);
+  switch (op) {
+    case ScalarOp::Bitcast:
+      return unary<T>([](T x) { return x; });
+    case ScalarOp::Not:
+      return unary<T>([](T x) -> T { return ~x; });
+    case ScalarOp::And:
+      return binary<T>([](T a, T b) -> T { return a & b; });
+    case ScalarOp::Or:
+      return binary<T>([](T a, T b) -> T { return a | b; });
+    case ScalarOp::Xor:
+      return binary<T>([](T a, T b) -> T { return a ^ b; });
+    case ScalarOp::ShiftLeft:
+      return binary<T>([](T a, T b) -> T { return b < kWidth ? a << b : 0; });
+    case ScalarOp::ShiftRight:
+      return binary<T>([](T a, T b) -> T { return b < kWidth ? a >> b : 0; });
+    case ScalarOp::Select: {
+      const auto select = [](std::uint8_t holds, T a, T b) { return holds != 0 ? a : b; };
+      return loop<decltype(select), std::uint8_t, T, T>;
+    }
+    default:
+      return nullptr;
+  }
+}
+
+template <typename T>
+MapFunction on_ring(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::Neg:
+      return unary<T>([](T x) { return negated(x); });
+    case ScalarOp::Add:
+      return binary<T>(Sum());
+    case ScalarOp::Mul:
+      return binary<T>(Product());
+    case ScalarOp::Sub:
+      return binary<T>([](T a, T b) { return static_cast<T>(a - b); });
+    case ScalarOp::Equal:
+      return binary<T>([](T a, T b) -> std::uint8_t { return a == b; });
+    default:
+      return nullptr;
+  }
+}
+
+template <typename T>
+MapFunction on_order(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::Max:
+      return binary<T>(Larger());
+    case ScalarOp::Min:
+      return binary<T>(Smaller());
+    case ScalarOp::Less:
+      return binary<T>([](T a, T b) -> std::uint8_t { return a < b; });
+    case ScalarOp::LessEqual:
+      return binary<T>([](T a, T b) -> std::uint8_t { return a <= b; });
+    default:
+      return nullptr;
+  }
+}
+
+template <std::integral T>
+MapFunction on_numbers(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::Abs:
+      return unary<T>([](T x) { return std::cmp_less(x, 0) ? negated(x) : x; });
+    case ScalarOp::Div:
+      return binary<T>([](T a, T b) { return quotient(a, b); });
+    case ScalarOp::Rem:
+      return binary<T>([](T a, T b) { return remainder_of(a, b); });
+    default:
+      return on_ring<std::make_unsigned_t<T>>(op);
+  }
+}
+
+template <std::floating_point T>
+MapFunction on_numbers(ScalarOp op) {
+  switch (op) {
+    case ScalarOp::Abs:
+      return unary<T>([](T x) { return std::fabs(x); });
+    case ScalarOp::Floor:
+      return unary<T>([](T x) { return std::floor(x); });
+    case ScalarOp::Ceil:
+      return unary<T>([](T x) { return std::ceil(x); });
+    case ScalarOp::Round:
+      return unary<T>([](T x) { return std::nearbyint(x); });
+    case ScalarOp::Sqrt:
+      return unary<T>([](T x) { return std::sqrt(x); });
+    case ScalarOp::Div:
+      return binary<T>([](T a, T b) { return a / b; });
+    default:
+      return on_ring<T>(op);
+  }
+}
+
+template <typename From, typename To>
+MapFunction conversion() {
+  if constexpr (std::floating_point<From> && std::integral<To>) {
+    return unary<From>([](From x) { return truncated<To>(x); });
+  } else if constexpr (std::integral<To> && std::is_signed_v<To>) {
+    return conversion<From, std::make_unsigned_t<To>>();
+  } else {
+    return unary<From>([](From x) { return static_cast<To>(x); });
+  }
+}
+
+template <typename T, typename Op>
+void reduce_rows(void* out, const void* in, std::size_t rows, std::size_t length) {
+  // Enough partial results to keep the vector units busy, in one order on every machine.
+  constexpr std::size_t kWide = 4 * kUniformLanes;
+  const T* row = static_cast<const T*>(in);
+  for (std::size_t r = 0; r < rows; ++r, row += length) {
+    T partial[kWide];
+    const auto fold = [&](auto width, const T* from) __attribute__((always_inline)) {
+#pragma omp simd
+      for (std::size_t i = 0; i < width; ++i) partial[i] = Op()(partial[i], from[i]);
+    };
+    std::size_t done = 1;
+    partial[0] = row[0];
+    if (length >= kWide) {
+      std::copy_n(row, kWide, partial);
+      for (done = kWide; done + kWide <= length; done += kWide) fold(Width<kWide>(), row + done);
+      fold(Width<32>(), partial + 32);
+      fold(Width<16>(), partial + 16);
+    } else if (length >= kUniformLanes) {
+      std::copy_n(row, done = kUniformLanes, partial);
+    }
+    if (length >= kUniformLanes) {
+      for (; done + kUniformLanes <= length; done += kUniformLanes) fold(Width<16>(), row + done);
+      fold(Width<8>(), partial + 8);
+      fold(Width<4>(), partial + 4);
+      fold(Width<2>(), partial + 2);
+      fold(Width<1>(), partial + 1);
+    }
+    T total = partial[0];
+    for (; done < length; ++done) total = Op()(total, row[done]);
+    static_cast<T*>(out)[r] = total;
+  }
+}
+
+}  // namespace
+
+MapFunction find_map(ScalarOp op, DType dtype) {
+  if (op == ScalarOp::Not && dtype == DType::Bool) {
+    return unary<std::uint8_t>([](std::uint8_t x) -> std::uint8_t { return x ^ 1; });
+  }
+  const auto bits =
+      with_width(size_of(dtype), [&](auto zero) { return on_bits<decltype(zero)>(op); });
+  if (bits != nullptr) return bits;
+  return with_number_type(dtype, [&](auto zero) {
+    const MapFunction ordering = on_order<decltype(zero)>(op);
+    return ordering != nullptr ? ordering : on_numbers<decltype(zero)>(op);
+  });
+}
+
+MapFunction find_cast(DType from, DType to) {
+  if (from == DType::F16) return unary<std::uint16_t>([](std::uint16_t x) { return widen_f16(x); });
+  if (from == DType::BF16)
+    return unary<std::uint16_t>([](std::uint16_t x) { return widen_bf16(x); });
+  if (to == DType::F16) return unary<float>([](float x) { return narrow_f16(x); });
+  if (to == DType::BF16) return unary<float>([](float x) { return narrow_bf16(x); });
+  return with_number_type(from, [&](auto source) {
+    using From = decltype(source);
+    if (to == DType::Bool) return unary<From>([](From x) -> std::uint8_t { return x != 0; });
+    return with_number_type(to, [](auto target) { return conversion<From, decltype(target)>(); });
+  });
+}
+
+ReduceFunction find_reduce(ScalarOp op, DType dtype) {
+  return with_number_type(dtype, [&](auto zero) -> ReduceFunction {
+    using T = decltype(zero);
+    if (op == ScalarOp::Max) return reduce_rows<T, Larger>;
+    if (op == ScalarOp::Min) return reduce_rows<T, Smaller>;
+    return op == ScalarOp::Add ? reduce_rows<T, Sum> : reduce_rows<T, Product>;
+  });
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::cpu {
+
+HWY_EXPORT(find_map);
+HWY_EXPORT(find_cast);
+HWY_EXPORT(find_reduce);
+
+MapFunction map_function(plan::ScalarOp op, DType operand) {
+  const MapFunction function = HWY_DYNAMIC_DISPATCH(find_map)(op, operand);
+  return function != nullptr ? function : math_function(op, operand);
+}
+
+MapFunction cast_function(DType from, DType to) {
+  return HWY_DYNAMIC_DISPATCH(find_cast)(from, to);
+}
+
+ReduceFunction reduce_function(plan::ScalarOp op, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_reduce)(op, dtype);
+}
+
+}  // namespace lockstep::cpu
+#endif

@@ -1,0 +1,152 @@
+// The steps whose elements depend on each other: Scan, Scatter, Sort and Compact.
+
+#include <algorithm>
+
+#include "executors/cpu/element_types.h"
+#include "executors/cpu/scalar_math.h"
+#include "executors/cpu/task.h"
+
+namespace lockstep::cpu {
+namespace {
+
+using plan::ScalarOp;
+
+template <typename Run>
+std::unique_ptr<Task> task_of(Run run, std::size_t workspace = 0) {
+  struct FunctionTask final : Task {
+    FunctionTask(Run run, std::size_t workspace) : function(std::move(run)), bytes(workspace) {}
+    void run(const Memory& memory) const override { function(memory); }
+    std::size_t workspace_bytes() const override { return bytes; }
+    Run function;
+    std::size_t bytes;
+  };
+  return std::make_unique<FunctionTask>(std::move(run), workspace);
+}
+
+template <typename T>
+T* elements(const Memory& memory, plan::BufferId buffer) {
+  return reinterpret_cast<T*>(memory.buffers[buffer]);
+}
+
+template <typename T, typename Op>
+void scan_rows(const plan::Scan& scan, const Memory& memory) {
+  const T* in = elements<T>(memory, scan.input);
+  T* out = elements<T>(memory, scan.output);
+  const std::int64_t inner = scan.inner;
+  const std::int64_t size = scan.length * inner;
+  for (std::int64_t row = 0; row < scan.outer; ++row, in += size, out += size) {
+    std::copy_n(in, inner, out);
+    if (inner == 1) {
+      T total = in[0];
+      for (std::int64_t i = 1; i < size; ++i) out[i] = total = Op()(total, in[i]);
+    } else {
+      for (std::int64_t i = inner; i < size; ++i) out[i] = Op()(out[i - inner], in[i]);
+    }
+  }
+}
+
+template <typename T, typename Combine>
+std::unique_ptr<Task> scatter_task(const plan::Scatter& scatter, const Buffers& buffers,
+                                   Combine combine) {
+  const auto size = static_cast<std::uint64_t>(buffers[scatter.target].size);
+  return task_of([=, count = buffers[scatter.updates].size](const Memory& memory) {
+    T* target = elements<T>(memory, scatter.target);
+    const T* updates = elements<T>(memory, scatter.updates);
+    const auto* positions = elements<std::uint64_t>(memory, scatter.positions);
+    for (std::int64_t i = 0; i < count; ++i) {
+      if (positions[i] < size) target[positions[i]] = combine(target[positions[i]], updates[i]);
+    }
+  });
+}
+
+template <typename Op>
+std::unique_ptr<Task> combining_scatter(const plan::Scatter& scatter, const Buffers& buffers) {
+  const DType dtype = buffers[scatter.target].dtype;
+  if (is_half(dtype)) {
+    return scatter_task<std::uint16_t>(scatter, buffers, [dtype](std::uint16_t a, std::uint16_t b) {
+      return dtype == DType::F16 ? narrow_f16(Op()(widen_f16(a), widen_f16(b)))
+                                 : narrow_bf16(Op()(widen_bf16(a), widen_bf16(b)));
+    });
+  }
+  return with_number_type(
+      dtype, [&](auto zero) { return scatter_task<decltype(zero)>(scatter, buffers, Op()); });
+}
+
+// Unsigned integers in the order of the keys.
+template <typename T>
+std::uint64_t rank_of(T key) {
+  constexpr std::uint64_t kSign = std::uint64_t{1} << 63;
+  if constexpr (std::floating_point<T>) {
+    const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(key) + 0.0);
+    return std::isnan(key) ? ~std::uint64_t{0} : (bits & kSign) != 0 ? ~bits : bits | kSign;
+  } else {
+    return static_cast<std::uint64_t>(key) ^ (std::is_signed_v<T> ? kSign : 0);
+  }
+}
+
+using Ranked = std::pair<std::uint64_t, std::int64_t>;
+
+void rank_row(DType dtype, const std::byte* keys, std::int64_t length, std::uint64_t flip,
+              Ranked* ranked) {
+  const auto rank_all = [&](auto zero, auto value_of) {
+    const auto* typed = reinterpret_cast<const decltype(zero)*>(keys);
+    for (std::int64_t i = 0; i < length; ++i) ranked[i] = {rank_of(value_of(typed[i])) ^ flip, i};
+  };
+  if (is_half(dtype)) {
+    rank_all(std::uint16_t{},
+             [&](std::uint16_t x) { return dtype == DType::F16 ? widen_f16(x) : widen_bf16(x); });
+  } else {
+    with_number_type(dtype, [&](auto zero) { rank_all(zero, [](auto x) { return x; }); });
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Task> make_task(const plan::Scan& scan, const Buffers& buffers) {
+  const auto function = with_number_type(buffers[scan.input].dtype, [&](auto zero) {
+    return scan.op == ScalarOp::Add ? scan_rows<decltype(zero), Sum>
+                                    : scan_rows<decltype(zero), Product>;
+  });
+  return task_of([=](const Memory& memory) { function(scan, memory); });
+}
+
+std::unique_ptr<Task> make_task(const plan::Scatter& scatter, const Buffers& buffers) {
+  if (scatter.combine == ScalarOp::Add) return combining_scatter<Sum>(scatter, buffers);
+  if (scatter.combine == ScalarOp::Mul) return combining_scatter<Product>(scatter, buffers);
+  if (scatter.combine == ScalarOp::Max) return combining_scatter<Larger>(scatter, buffers);
+  if (scatter.combine == ScalarOp::Min) return combining_scatter<Smaller>(scatter, buffers);
+  return with_width(size_of(buffers[scatter.target].dtype), [&](auto zero) {
+    return scatter_task<decltype(zero)>(scatter, buffers, [](auto, auto update) { return update; });
+  });
+}
+
+std::unique_ptr<Task> make_task(const plan::Sort& sort, const Buffers& buffers) {
+  const auto run = [sort, dtype = buffers[sort.keys].dtype,
+                    size = buffers[sort.keys].size](const Memory& memory) {
+    auto* ranked = reinterpret_cast<Ranked*>(memory.workspace);
+    for (std::int64_t first = 0; first < size; first += sort.length) {
+      rank_row(dtype, memory.buffers[sort.keys] + static_cast<std::size_t>(first) * size_of(dtype),
+               sort.length, sort.descending ? ~std::uint64_t{0} : 0, ranked);
+      std::sort(ranked, ranked + sort.length);
+      std::transform(ranked, ranked + sort.length,
+                     elements<std::int64_t>(memory, sort.order) + first,
+                     [](const Ranked& each) { return each.second; });
+    }
+  };
+  return task_of(run, static_cast<std::size_t>(sort.length) * sizeof(Ranked));
+}
+
+std::unique_ptr<Task> make_task(const plan::Compact& compact, const Buffers& buffers) {
+  return task_of([compact, size = buffers[compact.mask].size,
+                  count = buffers[compact.positions].size](const Memory& memory) {
+    const auto* mask = elements<std::uint8_t>(memory, compact.mask);
+    auto* positions = elements<std::int64_t>(memory, compact.positions);
+    std::int64_t found = 0;
+    for (std::int64_t i = 0; i < size && found < count; ++i) {
+      positions[found] = i;
+      found += mask[i];
+    }
+  });
+}
+
+}  // namespace lockstep::cpu

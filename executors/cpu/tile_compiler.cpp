@@ -1,0 +1,368 @@
+#include <algorithm>
+#include <utility>
+
+#include "executors/cpu/library_math.h"
+#include "executors/cpu/tile_program.h"
+
+namespace lockstep::cpu {
+namespace {
+
+using plan::Instruction;
+using plan::ScalarOp;
+using Kind = TileOp::Kind;
+using OpId = std::int32_t;
+using Operands = std::array<OpId, 3>;
+
+bool is_constant_map(const plan::Access& access) {
+  return std::all_of(access.strides.begin(), access.strides.end(),
+                     [](auto stride) { return stride == 0; });
+}
+
+class TileCompiler {
+ public:
+  TileCompiler(const plan::Kernel& kernel, const Buffers& buffers)
+      : kernel_(kernel), buffers_(buffers), values_(kernel.instructions.size()) {
+    program_.tiling = choose_tiling(kernel);
+    program_.rows = kernel.rows();
+    program_.row_length = kernel.row_length();
+    program_.ops.reserve(kernel.instructions.size() + kernel.stores.size() + 4);
+    for (std::size_t i = 0; i < values_.size(); ++i) classify(i);
+  }
+
+  TileProgram compile() && {
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      if (values_[i].rate == Rate::Once) write(i);
+    }
+    for (std::size_t i = 0; i < values_.size(); ++i) splat_operands_of(i);
+    for (const plan::Store& store : kernel_.stores) {
+      if (values_[store.value].rate == Rate::Once) widened(store.value, rate_of(store));
+    }
+    end_section(false);
+    if (program_.tiling.order == Tiling::Order::WholeRows) {
+      write_single_sweep();
+    } else {
+      write_sweeps();
+    }
+    write_stores(Rate::PerRow);
+    end_section(false);
+    return std::move(program_);
+  }
+
+ private:
+  struct Value {
+    Rate rate = Rate::Once;
+    // How many sweeps along the row must finish before it is known.
+    int level = 0;
+    OpId op = -1;
+    // The same value for readers that change more often.
+    OpId wide = -1;
+  };
+
+  Rate rate_of(bool per_row) const { return per_row ? Rate::PerRow : Rate::PerPoint; }
+  Rate rate_of(const plan::Store& store) const {
+    return kernel_.domain.empty() ? Rate::Once : rate_of(store.per_row);
+  }
+  bool is_reduce(std::size_t index) const {
+    return kernel_.instructions[index].kind == Instruction::Kind::Reduce;
+  }
+  Rate reading_rate(std::size_t index) const {
+    return is_reduce(index) ? Rate::PerPoint : values_[index].rate;
+  }
+
+  void classify(std::size_t index) {
+    const Instruction& instruction = kernel_.instructions[index];
+    bool varies = is_reduce(index) || !is_constant_map(instruction.access);
+    for (const plan::Bound& bound : instruction.bounds)
+      varies |= !is_constant_map(bound.coordinate);
+    Value& value = values_[index];
+    for (const std::int32_t operand : instruction.operands) {
+      if (operand < 0) continue;
+      varies |= values_[operand].rate != Rate::Once;
+      value.level = std::max(value.level, values_[operand].level + (is_reduce(index) ? 1 : 0));
+    }
+    value.rate = varies ? rate_of(instruction.per_row) : Rate::Once;
+  }
+
+  void splat_operands_of(std::size_t index) {
+    for (const std::int32_t operand : kernel_.instructions[index].operands) {
+      if (operand >= 0 && values_[operand].rate == Rate::Once)
+        widened(operand, reading_rate(index));
+    }
+  }
+
+  void write_single_sweep() {
+    for (std::size_t i = 0; i < values_.size(); ++i) {
+      if (values_[i].rate != Rate::Once) write(i);
+    }
+    write_stores(Rate::PerPoint);
+  }
+
+  // A tile holds only part of a row, so each sweep computes again the points that it needs.
+  void write_sweeps() {
+    int deepest = 0;
+    for (const Value& value : values_) deepest = std::max(deepest, value.level);
+    for (int level = 0; level <= deepest; ++level) {
+      for (std::size_t i = 0; i < values_.size(); ++i) {
+        if (values_[i].rate == Rate::PerRow && values_[i].level == level && !is_reduce(i)) write(i);
+      }
+      end_section(false);
+      // Stores join the last sweep that reduces, unless they need its result.
+      const bool stores = level == std::max(deepest - 1, deepest_point_store());
+      std::vector<bool> needed(values_.size(), false);
+      for (const plan::Store& store : kernel_.stores) {
+        if (stores && !store.per_row) needed[store.value] = true;
+      }
+      for (std::size_t i = values_.size(); i-- > 0;) {
+        needed[i] = is_reduce(i) ? values_[i].level == level + 1
+                                 : needed[i] && values_[i].rate == Rate::PerPoint;
+        for (const std::int32_t operand : kernel_.instructions[i].operands) {
+          if (needed[i] && operand >= 0) needed[operand] = true;
+        }
+      }
+      for (std::size_t i = 0; i < values_.size(); ++i) {
+        if (needed[i]) write(i);
+      }
+      if (stores) write_stores(Rate::PerPoint);
+      end_section(true);
+    }
+  }
+
+  int deepest_point_store() const {
+    int deepest = 0;
+    for (const plan::Store& store : kernel_.stores) {
+      if (!store.per_row) deepest = std::max(deepest, values_[store.value].level);
+    }
+    return deepest;
+  }
+
+  void end_section(bool sweeps) {
+    if (program_.sections.empty() || program_.sections.back().end < program_.ops.size()) {
+      program_.sections.push_back({program_.ops.size(), sweeps});
+    }
+  }
+
+  OpId add(TileOp op) {
+    program_.ops.push_back(std::move(op));
+    return static_cast<OpId>(program_.ops.size()) - 1;
+  }
+
+  OpId map(MapFunction function, Rate rate, DType result, Operands operands) {
+    return add({.rate = rate, .width = width_of(result), .operands = operands, .map = function});
+  }
+
+  static std::uint8_t width_of(DType dtype) { return static_cast<std::uint8_t>(size_of(dtype)); }
+
+  OpId widened(std::int32_t index, Rate rate) {
+    Value& value = values_[index];
+    const TileOp& op = program_.ops[value.op];
+    const bool across = program_.tiling.order == Tiling::Order::AcrossRows;
+    if (value.rate == rate || op.kind == Kind::Literal || (across && value.rate == Rate::PerRow)) {
+      return value.op;
+    }
+    if (value.wide >= 0) return value.wide;
+    const bool is_uniform = value.rate == Rate::Once || program_.tiling.rows == 1;
+    return value.wide = add({.kind = is_uniform ? Kind::Splat : Kind::Repeat,
+                             .rate = is_uniform ? value.rate : Rate::PerPoint,
+                             .width = op.width,
+                             .operands = {value.op, -1, -1},
+                             .mask = is_uniform ? kUniform : kDense});
+  }
+
+  OpId copy_of(OpId op, Rate rate, DType dtype) {
+    return map(map_function(ScalarOp::Bitcast, dtype), rate, dtype, {op, -1, -1});
+  }
+
+  OpId dense(std::int32_t index, Rate rate) {
+    const OpId op = widened(index, rate);
+    const bool is_dense = program_.ops[op].mask == kDense || rate == Rate::Once;
+    return is_dense ? op : copy_of(op, rate, kernel_.instructions[index].dtype);
+  }
+
+  OpId cast(OpId op, Rate rate, DType from, DType to) {
+    if (from == to) return op;
+    if (is_half(from) && to != DType::F32)
+      return cast(cast(op, rate, from, DType::F32), rate, DType::F32, to);
+    if (is_half(to) && from != DType::F32) {
+      const OpId narrow =
+          map(narrow_keeping_trace, rate, DType::F32, {cast(op, rate, from, DType::F64), -1, -1});
+      return cast(narrow, rate, DType::F32, to);
+    }
+    return map(cast_function(from, to), rate, to, {op, -1, -1});
+  }
+
+  OpId compute(const Instruction& instruction, Rate rate) {
+    const DType from = kernel_.instructions[instruction.operands[arity(instruction.op) - 1]].dtype;
+    const bool only_moves =
+        instruction.op == ScalarOp::Select || instruction.op <= ScalarOp::Bitcast;
+    const DType working = is_half(from) && !only_moves ? DType::F32 : from;
+    Operands operands = instruction.operands;
+    for (OpId& operand : operands) {
+      if (operand >= 0) operand = cast(widened(operand, rate), rate, from, working);
+    }
+    if (instruction.op == ScalarOp::Cast) return cast(operands[0], rate, from, instruction.dtype);
+    const DType result =
+        working == from || is_comparison(instruction.op) ? instruction.dtype : working;
+    return cast(map(map_function(instruction.op, working), rate, result, operands), rate, result,
+                instruction.dtype);
+  }
+
+  Walk walk_of(Rate rate, const plan::Access& access,
+               const std::vector<plan::Bound>& bounds) const {
+    if (rate == Rate::PerPoint) return element_walk(kernel_, program_.tiling.order, access, bounds);
+    const auto rank = static_cast<std::ptrdiff_t>(rate == Rate::Once ? 0 : kernel_.outer_rank);
+    return {{kernel_.domain.begin(), kernel_.domain.begin() + rank}, access, bounds};
+  }
+
+  void write(std::size_t index) {
+    const Instruction& instruction = kernel_.instructions[index];
+    const Rate rate = values_[index].rate;
+    TileOp op{.rate = reading_rate(index),
+              .width = width_of(instruction.dtype),
+              .buffer = instruction.buffer};
+    switch (instruction.kind) {
+      case Instruction::Kind::Map:
+        values_[index].op = compute(instruction, rate);
+        return;
+      case Instruction::Kind::Literal:
+        op.kind = Kind::Literal;
+        op.mask = kUniform;
+        op.offset = std::ssize(program_.literals);
+        repeat_each(program_.literals.emplace_back().bytes.data(),
+                    reinterpret_cast<const std::byte*>(&instruction.bits), op.width, 1,
+                    kUniformLanes);
+        break;
+      case Instruction::Kind::Take:
+        op.kind = Kind::Take;
+        op.offset = buffers_[instruction.buffer].size;
+        op.operands[0] = dense(instruction.operands[0], rate);
+        break;
+      case Instruction::Kind::Reduce:
+        op.kind = Kind::Reduce;
+        op.operands[0] = dense(instruction.operands[0], Rate::PerPoint);
+        op.map = map_function(instruction.op, instruction.dtype);
+        op.reduce = reduce_function(instruction.op, instruction.dtype);
+        break;
+      default:
+        op.walk = walk_of(rate, instruction.access, instruction.bounds);
+        op.offset = op.walk.offset();
+        op.kind = instruction.kind == Instruction::Kind::Index    ? Kind::Indices
+                  : instruction.kind == Instruction::Kind::Inside ? Kind::Inside
+                  : op.walk.is_dense()                            ? Kind::Point
+                                                                  : Kind::Load;
+    }
+    values_[index].op = add(std::move(op));
+  }
+
+  bool is_loaded_from_target(OpId id) const {
+    const TileOp& op = program_.ops[id];
+    return (op.kind == Kind::Point || op.kind == Kind::Load) &&
+           std::any_of(kernel_.stores.begin(), kernel_.stores.end(),
+                       [&](const plan::Store& store) { return store.buffer == op.buffer; });
+  }
+
+  void write_stores(Rate rate) {
+    std::vector<TileOp> stores;
+    for (const plan::Store& store : kernel_.stores) {
+      if (rate_of(store.per_row) != rate) continue;
+      const DType dtype = buffers_[store.buffer].dtype;
+      OpId value = dense(store.value, rate_of(store));
+      // A load may only point at its elements, which another store is about to replace.
+      if (is_loaded_from_target(value)) value = copy_of(value, rate, dtype);
+      stores.push_back({.kind = Kind::Store,
+                        .rate = rate,
+                        .width = width_of(dtype),
+                        .operands = {value, -1, -1},
+                        .buffer = store.buffer,
+                        .walk = walk_of(rate, store.access, {})});
+    }
+    for (TileOp& store : stores) {
+      if (!computes_into_place(store)) add(std::move(store));
+    }
+  }
+
+  // Has the last operation write to memory itself, if nothing after it reads what it replaces.
+  bool computes_into_place(const TileOp& store) {
+    std::vector<TileOp>& ops = program_.ops;
+    TileOp& source = ops[store.operands[0]];
+    const bool same_rate = source.rate == store.rate || kernel_.domain.empty();
+    if (source.kind != Kind::Map || !same_rate || !store.walk.is_dense()) return false;
+    for (auto later = ops.begin() + store.operands[0] + 1; later != ops.end(); ++later) {
+      const auto reads_target = [&](OpId operand) {
+        return operand >= 0 && ops[operand].buffer == store.buffer;
+      };
+      if (later->buffer == store.buffer ||
+          std::any_of(later->operands.begin(), later->operands.end(), reads_target)) {
+        return false;
+      }
+    }
+    source.kind = Kind::MapInto;
+    source.buffer = store.buffer;
+    source.offset = store.walk.offset();
+    return true;
+  }
+
+  const plan::Kernel& kernel_;
+  const Buffers& buffers_;
+  std::vector<Value> values_;
+  TileProgram program_;
+};
+
+// Gives each result a tile. One that is finished with in its own section is used again, while it
+// is still in the cache.
+void assign_tiles(TileProgram& program) {
+  std::vector<TileOp>& ops = program.ops;
+  std::vector<std::size_t> last_read(ops.size(), 0);
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    for (const OpId operand : ops[i].operands) {
+      if (operand >= 0) last_read[operand] = i;
+    }
+  }
+  const auto bytes_of = [&](const TileOp& op) -> std::size_t {
+    if (op.kind == Kind::Literal || op.kind == Kind::Point || op.kind == Kind::MapInto ||
+        op.kind == Kind::Store)
+      return 0;
+    const std::int64_t count = op.kind == Kind::Splat  ? std::int64_t{kUniformLanes}
+                               : op.rate == Rate::Once ? 1
+                               : op.rate == Rate::PerRow || op.kind == Kind::Reduce
+                                   ? program.tiling.rows
+                                   : program.tiling.points;
+    return aligned(static_cast<std::size_t>(count) * op.width);
+  };
+
+  program.workspace_bytes = aligned(ops.size() * sizeof(Lanes));
+  std::size_t begin = 0;
+  for (const TileProgram::Section& section : program.sections) {
+    std::vector<const TileOp*> finished;
+    for (std::size_t i = begin; i < section.end; ++i) {
+      const std::size_t bytes = bytes_of(ops[i]);
+      // What outlives a sweep's tile must not lie where the sweep's next tile is computed.
+      const bool may_reuse = ops[i].kind != Kind::Reduce && last_read[i] < section.end;
+      const auto free = std::find_if(finished.rbegin(), finished.rend(),
+                                     [&](const TileOp* op) { return bytes_of(*op) == bytes; });
+      if (may_reuse && free != finished.rend()) {
+        ops[i].tile = (*free)->tile;
+        finished.erase(std::next(free).base());
+      } else {
+        ops[i].tile = std::exchange(program.workspace_bytes, program.workspace_bytes + bytes);
+      }
+      for (const OpId operand : ops[i].operands) {
+        if (operand < static_cast<OpId>(begin) || last_read[operand] != i) continue;
+        if (std::find(finished.begin(), finished.end(), &ops[operand]) == finished.end()) {
+          finished.push_back(&ops[operand]);
+        }
+      }
+    }
+    begin = section.end;
+  }
+}
+
+}  // namespace
+
+TileProgram compile_kernel(plan::Kernel kernel, const Buffers& buffers) {
+  block_transposes(kernel);
+  TileProgram program = TileCompiler(kernel, buffers).compile();
+  assign_tiles(program);
+  return program;
+}
+
+}  // namespace lockstep::cpu

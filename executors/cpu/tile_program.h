@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "executors/cpu/lanes.h"
+#include "executors/cpu/task.h"
+#include "executors/cpu/tiling.h"
+#include "executors/cpu/walk.h"
+
+// A kernel as operations on whole tiles, so that dispatch costs once a tile and not once a point.
+namespace lockstep::cpu {
+
+// How often a value changes.
+enum class Rate : std::uint8_t { Once, PerRow, PerPoint };
+
+struct TileOp {
+  enum class Kind : std::uint8_t {
+    Literal,
+    Point,  // a dense load, which only points at its elements
+    Load,
+    Indices,
+    Inside,
+    Take,
+    Map,
+    MapInto,  // a Map whose result goes straight to `buffer`, at `offset` + the first point
+    Splat,    // one value, as uniform lanes
+    Repeat,   // each row's value, at every point of the row
+    Reduce,
+    Store,
+  };
+
+  Kind kind = Kind::Map;
+  Rate rate = Rate::Once;
+  std::uint8_t width = 0;  // of an element of the result
+  std::array<std::int32_t, 3> operands = {-1, -1, -1};
+  // How its readers see the result.
+  std::size_t mask = kDense;
+  // Where the result is kept, in the workspace.
+  std::size_t tile = 0;
+  MapFunction map = nullptr;
+  ReduceFunction reduce = nullptr;
+  plan::BufferId buffer = -1;
+  // Point, MapInto: the access's offset. Take: the buffer's size. Literal: which one.
+  std::int64_t offset = 0;
+  Walk walk;
+};
+
+struct alignas(64) UniformLanes {
+  std::array<std::byte, kUniformLanes * sizeof(std::uint64_t)> bytes;
+};
+
+struct TileProgram {
+  // Operations up to `end`. A section that sweeps runs once for each tile of its rows.
+  struct Section {
+    std::size_t end = 0;
+    bool sweeps = false;
+  };
+
+  Tiling tiling;
+  std::int64_t rows = 1;
+  std::int64_t row_length = 1;
+  std::vector<TileOp> ops;
+  std::vector<UniformLanes> literals;
+  // The first runs once, and the others for each group of rows.
+  std::vector<Section> sections;
+  // The workspace starts with one Lanes for each operation.
+  std::size_t workspace_bytes = 0;
+};
+
+TileProgram compile_kernel(plan::Kernel kernel, const Buffers& buffers);
+
+}  // namespace lockstep::cpu

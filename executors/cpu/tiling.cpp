@@ -1,0 +1,120 @@
+#include "executors/cpu/tiling.h"
+
+#include <algorithm>
+
+#include "executors/plan/passes/kernel.h"
+
+namespace lockstep::cpu {
+namespace {
+
+using Order = Tiling::Order;
+
+constexpr std::int64_t kTilePoints = 1024;
+// From this length, a run is better read in place than joined to others by copying.
+constexpr std::int64_t kLongRun = 128;
+// Starting a run or an operation costs about as much as moving this many elements one by one.
+constexpr double kStartCost = 8;
+
+double cost_per_point(const Walk& walk) {
+  const std::int64_t step = std::abs(walk.step());
+  const double per_element = step <= 1 ? 0 : step < 16 ? 1 : 3;
+  return per_element + kStartCost / static_cast<double>(walk.run_length());
+}
+
+double cost_per_point(const plan::Kernel& kernel, Order order) {
+  const auto length = static_cast<double>(kernel.row_length());
+  const auto rows = static_cast<double>(std::min(kernel.rows(), kTilePoints));
+  const bool across = order == Order::AcrossRows;
+  double cost = 0;
+  double passes = 1;
+  for (const plan::Instruction& instruction : kernel.instructions) {
+    if (instruction.kind == plan::Instruction::Kind::Reduce) {
+      cost += across ? kStartCost / rows : std::min(length, 2 * kStartCost) / length;
+      passes += across ? 0.5 : 0;
+    }
+    if (instruction.per_row) continue;
+    if (across) cost += kStartCost / rows;
+    if (instruction.kind == plan::Instruction::Kind::Load) {
+      cost += cost_per_point(element_walk(kernel, order, instruction.access, instruction.bounds));
+    }
+  }
+  for (const plan::Store& store : kernel.stores) {
+    if (!store.per_row) cost += cost_per_point(element_walk(kernel, order, store.access, {}));
+  }
+  return cost * std::max(1.0, passes - 0.5);
+}
+
+// The size of each of the fewest equal pieces that are no longer than a tile.
+std::int64_t even_piece(std::int64_t length) {
+  const std::int64_t pieces = (length + kTilePoints - 1) / kTilePoints;
+  return pieces == 1 ? length : std::min(kTilePoints, (length / pieces + 64) / 64 * 64);
+}
+
+std::int64_t largest_divisor(std::int64_t value, std::int64_t at_most) {
+  while (value % at_most != 0) --at_most;
+  return at_most;
+}
+
+}  // namespace
+
+Walk element_walk(const plan::Kernel& kernel, Order order, plan::Access access,
+                  std::vector<plan::Bound> bounds) {
+  if (order != Order::AcrossRows) return {kernel.domain, access, bounds};
+  const auto rows_last = [&](Shape& values) {
+    values.resize(kernel.domain.size());
+    std::rotate(values.begin(), values.begin() + static_cast<std::ptrdiff_t>(kernel.outer_rank),
+                values.end());
+  };
+  Shape domain = kernel.domain;
+  rows_last(domain);
+  rows_last(access.strides);
+  for (plan::Bound& bound : bounds) rows_last(bound.coordinate.strides);
+  return {domain, access, bounds};
+}
+
+Tiling choose_tiling(const plan::Kernel& kernel) {
+  const std::int64_t rows = kernel.rows();
+  const std::int64_t length = kernel.row_length();
+  const bool across =
+      length > 1 && rows > 1 &&
+      cost_per_point(kernel, Order::AcrossRows) < cost_per_point(kernel, Order::WholeRows);
+  if (length == 1 || across) {
+    const std::int64_t last = kernel.outer_rank == 0 ? 1 : kernel.domain[kernel.outer_rank - 1];
+    const std::int64_t fence = last >= kLongRun ? last : rows;
+    const std::int64_t tile = even_piece(fence);
+    return {across ? Order::AcrossRows : Order::WholeRows, tile, tile, fence};
+  }
+  const std::int64_t longest_whole_row =
+      plan::revisits_row(kernel) ? plan::kMaxRevisitedRow : kTilePoints;
+  if (length > longest_whole_row) return {Order::AlongRow, 1, kTilePoints, rows};
+  const std::int64_t tile_rows = length >= kLongRun ? 1 : std::min(rows, kTilePoints / length);
+  return {Order::WholeRows, tile_rows, tile_rows * length, rows};
+}
+
+void block_transposes(plan::Kernel& kernel) {
+  constexpr std::int64_t kSide = 32;
+  const std::size_t rank = kernel.domain.size();
+  if (rank < 2 || kernel.outer_rank != rank || kernel.domain.back() <= kSide) return;
+  for (const plan::Instruction& load : kernel.instructions) {
+    if (load.kind != plan::Instruction::Kind::Load || std::abs(load.access.strides.back()) < kSide)
+      continue;
+    const Shape& strides = load.access.strides;
+    const auto near =
+        static_cast<std::size_t>(std::find(strides.begin(), strides.end(), 1) - strides.begin());
+    if (near == rank) continue;
+    const std::int64_t height = largest_divisor(kernel.domain[near], kSide);
+    const std::int64_t width = largest_divisor(kernel.domain.back(), kSide);
+    if (height < 4 || width < 8) return;
+    plan::for_each_access(kernel, [&](plan::Access& access) {
+      access.strides.insert(access.strides.end(), {access.strides[near], access.strides[rank - 1]});
+      access.strides[near] *= height;
+      access.strides[rank - 1] *= width;
+    });
+    kernel.domain[near] /= height;
+    kernel.domain[rank - 1] /= width;
+    kernel.domain.insert(kernel.domain.end(), {height, width});
+    return plan::tidy(kernel);
+  }
+}
+
+}  // namespace lockstep::cpu

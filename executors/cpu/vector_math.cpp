@@ -1,0 +1,161 @@
+// f32 functions over whole vectors. Highway's hold only on a finite range, so each is wrapped
+// to give what C's gives for NaN, infinities and zeros.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "executors/cpu/library_math.h"
+#include "executors/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "executors/cpu/vector_math.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+// Must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Tag = hn::CappedTag<float, kUniformLanes>;
+using Vector = hn::Vec<Tag>;
+
+constexpr Tag kTag;
+constexpr std::size_t kLanes = hn::MaxLanes(kTag);
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE Vector all(float value) { return hn::Set(kTag, value); }
+HWY_INLINE Vector keeping_nan(Vector x, Vector y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
+// For functions that are x to first order, which also keeps the sign of a zero.
+HWY_INLINE Vector keeping_tiny(Vector x, Vector y) {
+  return hn::IfThenElse(hn::Abs(x) >= all(0x1p-25F), y, x);
+}
+
+template <std::size_t N>
+HWY_INLINE Vector polynomial(Vector x, const float (&highest_first)[N]) {
+  Vector sum = all(highest_first[0]);
+#pragma GCC unroll 8
+  for (std::size_t i = 1; i < N; ++i) sum = hn::MulAdd(sum, x, all(highest_first[i]));
+  return sum;
+}
+
+HWY_INLINE Vector exp_of(Vector x) {
+  return keeping_nan(x, hn::Exp(kTag, hn::Clamp(x, all(-105), all(89))));
+}
+
+HWY_INLINE Vector expm1_of(Vector x) {
+  return keeping_tiny(x, hn::Expm1(kTag, hn::Clamp(x, all(-20), all(89))));
+}
+
+HWY_INLINE Vector tanh_of(Vector x) {
+  return keeping_tiny(x, hn::Tanh(kTag, hn::Clamp(x, all(-10), all(10))));
+}
+
+// `y` is right where 0 < argument < infinity.
+HWY_INLINE Vector with_log_edges(Vector argument, Vector y) {
+  y = hn::IfThenElse(argument < all(kInfinity), y, argument);
+  y = hn::IfThenElse(argument == all(0), all(-kInfinity), y);
+  return hn::IfThenElse(argument < all(0), all(std::numeric_limits<float>::quiet_NaN()), y);
+}
+
+HWY_INLINE Vector log_of(Vector x) { return with_log_edges(x, hn::Log(kTag, x)); }
+
+HWY_INLINE Vector log1p_of(Vector x) {
+  return keeping_tiny(x, with_log_edges(x + all(1), hn::Log1p(kTag, x)));
+}
+
+// Minimax fits: erf(x) / x - 1 in x^2 up to 1, and log(erfc(x)) in x - 1 from there to 4.
+HWY_INLINE Vector erf_of(Vector x) {
+  constexpr float kNear[] = {7.85389857e-05F, -0.000801020709F, 0.00518832961F, -0.0268538129F,
+                             0.112835854F,    -0.37612626F,     0.128379166F};
+  constexpr float kFar[] = {0.000185578872F, -0.00182618399F, 0.00989092514F, -0.0415007137F,
+                            -0.84311831F,    -2.6389668F,     -1.84960556F};
+  const Vector size = hn::Abs(x);
+  const auto is_far = size >= all(1);
+  const Vector near = hn::MulAdd(x, polynomial(x * x, kNear), x);
+  const Vector far = all(1) - hn::Exp(kTag, polynomial(hn::Min(size, all(4)) - all(1), kFar));
+  return hn::IfThenElse(is_far, hn::CopySignToAbs(far, x), near);
+}
+
+template <float (*Exact)(float)>
+HWY_NOINLINE Vector lane_by_lane(Vector x) {
+  float lanes[kLanes];
+  hn::StoreU(x, kTag, lanes);
+  for (float& lane : lanes) lane = Exact(lane);
+  return hn::LoadU(kTag, lanes);
+}
+
+// Beyond this, Highway's short reduction by multiples of pi loses too much.
+HWY_INLINE bool are_small_angles(Vector x) { return hn::AllTrue(kTag, hn::Abs(x) < all(128)); }
+
+HWY_INLINE Vector sin_of(Vector x) {
+  const Vector y = hn::Sin(kTag, x);
+  return are_small_angles(x) ? y
+                             : hn::IfThenElse(hn::Abs(x) < all(128), y, lane_by_lane<std::sin>(x));
+}
+
+HWY_INLINE Vector cos_of(Vector x) {
+  const Vector y = hn::Cos(kTag, x);
+  return are_small_angles(x) ? y
+                             : hn::IfThenElse(hn::Abs(x) < all(128), y, lane_by_lane<std::cos>(x));
+}
+
+template <Vector (*Function)(Vector)>
+void each_vector(void* out, const Lanes* operands, std::size_t count) {
+  const auto* in = static_cast<const float*>(operands[0].data);
+  const std::size_t mask = operands[0].mask;
+  auto* results = static_cast<float*>(out);
+  std::size_t done = 0;
+  for (; done + kLanes <= count; done += kLanes) {
+    hn::StoreU(Function(hn::LoadU(kTag, in + (done & mask))), kTag, results + done);
+  }
+  if (done == count) return;
+  float rest[kLanes] = {};
+  std::copy_n(in + (done & mask), count - done, rest);
+  hn::StoreU(Function(hn::LoadU(kTag, rest)), kTag, rest);
+  std::copy_n(rest, count - done, results + done);
+}
+
+}  // namespace
+
+MapFunction find_vector_function(plan::ScalarOp op) {
+  switch (op) {
+    case plan::ScalarOp::Exp:
+      return each_vector<exp_of>;
+    case plan::ScalarOp::Expm1:
+      return each_vector<expm1_of>;
+    case plan::ScalarOp::Log:
+      return each_vector<log_of>;
+    case plan::ScalarOp::Log1p:
+      return each_vector<log1p_of>;
+    case plan::ScalarOp::Sin:
+      return each_vector<sin_of>;
+    case plan::ScalarOp::Cos:
+      return each_vector<cos_of>;
+    case plan::ScalarOp::Tanh:
+      return each_vector<tanh_of>;
+    case plan::ScalarOp::Erf:
+      return each_vector<erf_of>;
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace lockstep::cpu {
+
+HWY_EXPORT(find_vector_function);
+
+MapFunction f32_vector_function(plan::ScalarOp op) {
+  return HWY_DYNAMIC_DISPATCH(find_vector_function)(op);
+}
+
+}  // namespace lockstep::cpu
+#endif

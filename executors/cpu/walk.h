@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "executors/plan/access.h"
+
+namespace lockstep::cpu {
+
+// Follows an access, and its bounds, over a range of a domain's points in row-major order.
+class Walk {
+ public:
+  Walk() = default;
+  Walk(const Shape& domain, const plan::Access& access, const std::vector<plan::Bound>& bounds);
+
+  // Every range of points is one range of the buffer, which starts at offset() + the first point.
+  bool is_dense() const { return sizes_.size() == 1 && step() == 1 && extents_.empty(); }
+  std::int64_t offset() const { return offsets_[0]; }
+  // How many points follow each other evenly, and how far apart.
+  std::int64_t run_length() const { return sizes_[0]; }
+  std::int64_t step() const { return strides_[0]; }
+
+  // Gives the elements: in place where they lie side by side, and otherwise copied to `tile`.
+  const std::byte* load(const std::byte* buffer, std::size_t width, std::int64_t first,
+                        std::int64_t count, std::byte* tile) const;
+  void store(std::byte* buffer, std::size_t width, std::int64_t first, std::int64_t count,
+             const std::byte* tile) const;
+  void indices(std::int64_t first, std::int64_t count, std::int64_t* tile) const;
+  void inside(std::int64_t first, std::int64_t count, std::uint8_t* tile) const;
+
+ private:
+  struct Run;
+  template <typename Visit>
+  void for_each_run(std::int64_t first, std::int64_t count, const Visit& visit) const;
+
+  // The last axis comes first. Each has one stride for the access and one for each bound.
+  std::vector<std::int64_t> sizes_;
+  std::vector<std::int64_t> strides_;
+  std::vector<std::int64_t> offsets_;
+  std::vector<std::int64_t> extents_;
+};
+
+// Writes each of `count` elements `times` times over.
+void repeat_each(std::byte* out, const std::byte* in, std::size_t width, std::int64_t count,
+                 std::int64_t times);
+
+void take(std::byte* out, const std::byte* buffer, std::size_t width, std::int64_t size,
+          const std::int64_t* positions, std::int64_t count);
+
+}  // namespace lockstep::cpu
