@@ -4,6 +4,10 @@
 
 #include "program/errors.h"
 
+#ifndef LOCKSTEP_MAX_TENSOR_BYTES
+#define LOCKSTEP_MAX_TENSOR_BYTES kMaxTensorBytes
+#endif
+
 namespace lockstep {
 
 std::int64_t checked_byte_size(DType dtype, const Shape& shape) {
@@ -12,7 +16,7 @@ std::int64_t checked_byte_size(DType dtype, const Shape& shape) {
   }
   const std::int64_t count = element_count(shape);
   const auto width = static_cast<std::int64_t>(size_of(dtype));
-  if (count > kMaxTensorBytes / width) {
+  if (count > LOCKSTEP_MAX_TENSOR_BYTES / width) {
     throw InputError(fmt::format("{}{} is past the size limit of {} GiB for one tensor",
                                  name_of(dtype), format_shape(shape), kMaxTensorBytes >> 30));
   }
