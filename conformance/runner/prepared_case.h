@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "conformance/oracle/oracle.h"
+#include "conformance/runner/execution.h"
+
+namespace lockstep::runner {
+
+// What a backend is given for the case's first `run_count` runs, without the reference's help.
+std::shared_ptr<const Workload> workload_of(const Case& test_case,
+                                            std::size_t run_count = SIZE_MAX);
+// Its operators and element types, at any depth.
+reports::CaseInfo describe_case(const Case& test_case);
+
+// A case with the reference's view of each of its runs, made once for all its cells.
+class PreparedCase {
+ public:
+  // Runs the reference. Throws InputError, Unsupported or RunawayLoop.
+  explicit PreparedCase(Case test_case, std::int64_t trip_limit = kDefaultTripLimit);
+
+  const Case& source() const { return *case_; }
+  // Fed-back inputs hold the reference's outputs, so that errors do not pile up from run to run.
+  const std::shared_ptr<const Workload>& workload() const { return workload_; }
+  oracle::Expectation& expectation(std::size_t run) { return expectations_[run]; }
+  // Has a Loop or an If.
+  bool has_control_flow() const { return has_control_flow_; }
+
+  // Sets the verdict, message and mismatches, from the outputs of the first runs.
+  void judge(const std::vector<Bindings>& outputs, oracle::Precision precision,
+             reports::Result& result);
+  // The same for the reference's own outputs.
+  void judge_reference(reports::Result& result);
+
+ private:
+  // Expectations may refer to it, so it stays put when this object moves.
+  std::unique_ptr<const Case> case_;
+  std::shared_ptr<const Workload> workload_;
+  std::vector<oracle::Expectation> expectations_;
+  bool has_control_flow_ = false;
+};
+
+}  // namespace lockstep::runner
