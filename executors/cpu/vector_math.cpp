@@ -93,7 +93,7 @@ HWY_NOINLINE Vector lane_by_lane(Vector x) {
 HWY_INLINE bool are_small_angles(Vector x) { return hn::AllTrue(kTag, hn::Abs(x) < all(128)); }
 
 HWY_INLINE Vector sin_of(Vector x) {
-  const Vector y = hn::Sin(kTag, x);
+  const Vector y = keeping_tiny(x, hn::Sin(kTag, x));
   return are_small_angles(x) ? y
                              : hn::IfThenElse(hn::Abs(x) < all(128), y, lane_by_lane<std::sin>(x));
 }

@@ -5,6 +5,7 @@
 
 #include "executors/plan/passes/liveness.h"
 #include "executors/plan/passes/pipeline.h"
+#include "executors/plan/silent_run.h"
 
 namespace lockstep::plan {
 namespace {
@@ -12,13 +13,6 @@ namespace {
 using Kind = PrimitiveKind;
 
 constexpr std::int64_t kAlwaysFoldedSize = 4096;
-
-class SilentRun final : public RunState {
- public:
-  SilentRun() : RunState(0) {}
-  void took_route(std::string_view) override {}
-  void notice(const std::string&) override {}
-};
 
 // One view of a constant is free to read, and an Iota is free to compute.
 bool does_work(const PrimitiveGraph& graph, const Primitive& value) {
@@ -80,7 +74,7 @@ std::vector<Tensor> evaluate(const PrimitiveGraph& graph, const std::vector<Valu
 
   // The caller's flags play no part, so that a constant has one value under all of them.
   static const Flags flags;
-  SilentRun state;
+  SilentRun state(0);
   host.compile(make_plan(part, flags), flags)->run({}, outputs, state);
   std::vector<Tensor> tensors;
   for (Operand& output : outputs) tensors.push_back(std::move(output.host));

@@ -8,7 +8,6 @@
 #include <cstdlib>
 #include <functional>
 #include <numeric>
-#include <random>
 
 #include "executors/cpu/cpu_engine.h"
 #include "executors/plan/builder.h"
@@ -16,6 +15,8 @@
 #include "executors/plan/passes/kernel.h"
 #include "executors/plan/passes/liveness.h"
 #include "executors/plan/print.h"
+#include "executors/plan/silent_run.h"
+#include "program/random.h"
 
 namespace lockstep::plan {
 namespace {
@@ -173,7 +174,9 @@ class RandomGraph {
     builder.graph().outputs = {pool.back().id(), pick(pool).id()};
   }
 
-  std::int64_t below(std::size_t limit) { return static_cast<std::int64_t>(random_() % limit); }
+  std::int64_t below(std::size_t limit) {
+    return static_cast<std::int64_t>(random_.bits() % limit);
+  }
 
   Builder builder;
   std::vector<Operand> inputs;
@@ -321,7 +324,7 @@ class RandomGraph {
     }
   }
 
-  std::mt19937 random_;
+  Random random_;
 };
 
 // Any order that respects Step::after must do.
@@ -340,13 +343,6 @@ void shuffle_steps(Steps& steps, RandomGraph& random) {
   steps = std::move(order);
 }
 
-class QuietRun final : public RunState {
- public:
-  QuietRun() : RunState(kDefaultTripLimit) {}
-  void took_route(std::string_view) override {}
-  void notice(const std::string&) override {}
-};
-
 TEST(Pipeline, RandomGraphsKeepTheirMeaningUnderEveryFlag) {
   const char* wanted = std::getenv("LOCKSTEP_RANDOM_GRAPHS");
   const auto engine = cpu::make_engine();
@@ -363,7 +359,7 @@ TEST(Pipeline, RandomGraphsKeepTheirMeaningUnderEveryFlag) {
       shuffle_steps(plan.steps, random);
       std::vector<Operand> outputs;
       for (const ValueId id : graph.outputs) outputs.push_back({graph[id].dtype, graph[id].shape});
-      QuietRun state;
+      SilentRun state(kDefaultTripLimit);
       engine->compile(std::move(plan), flags)->run(random.inputs, outputs, state);
       for (std::size_t i = 0; i < outputs.size(); ++i) {
         ASSERT_TRUE(outputs[i].host.to_int64s() == expected[graph.outputs[i]])

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "executors/plan/silent_run.h"
 #include "executors/plan/stages/control_flow.h"
 #include "executors/plan/stages/nodes.h"
 #include "program/errors.h"
@@ -22,16 +23,28 @@ std::int64_t read_single(const Block& block, const Node& node, const char* role,
   return block.target().elements_of(operand).as_int64(0);
 }
 
-Tensor stacked(const Node& node, DType dtype, const std::vector<Tensor>& pieces) {
-  Shape shape = pieces.empty() ? Shape() : pieces.front().shape();
+// With no trips, a scan output still has the shape that a slice would have had, if it has one.
+std::vector<Operand> rehearse(const Block& body, const std::vector<Operand>& arguments,
+                              std::span<const Operand> wishes, const RunState& state) {
+  try {
+    SilentRun rehearsal(state.trips_left());
+    return body.run(arguments, wishes, rehearsal);
+  } catch (const InputError&) {
+  } catch (const RunawayLoop&) {
+  }
+  return std::vector<Operand>(wishes.size());
+}
+
+Tensor stacked(const Node& node, DType dtype, const Shape& slice,
+               const std::vector<Tensor>& pieces) {
+  Shape shape = slice;
   shape.insert(shape.begin(), std::ssize(pieces));
   Tensor whole = Tensor::uninitialized(dtype, shape);
   std::byte* next = whole.bytes();
   for (const Tensor& piece : pieces) {
-    if (piece.shape() != pieces.front().shape()) {
+    if (piece.shape() != slice) {
       throw InputError(fmt::format("{}: a scan output takes the shapes {} and {}", node.place,
-                                   format_shape(pieces.front().shape()),
-                                   format_shape(piece.shape())));
+                                   format_shape(slice), format_shape(piece.shape())));
     }
     next = std::copy_n(piece.bytes(), piece.byte_size(), next);
   }
@@ -51,22 +64,25 @@ std::vector<Operand> run_loop(const Block& block, std::size_t position,
 
   std::vector<Operand> arguments = first_arguments(node, body, reads);
   std::vector<std::vector<Tensor>> scanned(body.outputs.size() - 1 - carried);
+  std::vector<Operand> outputs;
   for (std::int64_t trip = 0; trip < limit; ++trip) {
     if (node.has_input(1) && read_single(block, node, "condition", arguments[1]) == 0) break;
     state.count_trips(1);
     arguments[0] = host_scalar(DType::I64, trip);
-    std::vector<Operand> outputs = trips.run(arguments, wishes, state);
+    outputs = trips.run(arguments, wishes, state);
     for (std::size_t i = 0; i <= carried; ++i) arguments[1 + i] = std::move(outputs[i]);
     for (std::size_t i = 0; i < scanned.size(); ++i) {
       scanned[i].push_back(block.target().elements_of(outputs[1 + carried + i]));
     }
   }
 
+  if (outputs.empty() && !scanned.empty()) outputs = rehearse(trips, arguments, wishes, state);
   std::vector<Operand> results;
   for (std::size_t i = 0; i < carried; ++i) results.push_back(std::move(arguments[2 + i]));
   for (std::size_t i = 0; i < scanned.size(); ++i) {
-    results.push_back(
-        Operand::on_host(stacked(node, body.output_types[1 + carried + i], scanned[i])));
+    const std::size_t output = 1 + carried + i;
+    results.push_back(Operand::on_host(
+        stacked(node, body.output_types[output], outputs[output].shape, scanned[i])));
   }
   return results;
 }
