@@ -1,6 +1,6 @@
 # Tests against outside suites use the environment that ci/setup makes, or any with ci/requirements.txt.
 
-find_program(LOCKSTEP_PYTHON python3 HINTS ${LOCKSTEP_TOOLS_DIR}/venv/bin REQUIRED)
+find_program(LOCKSTEP_PYTHON python3 HINTS ${LOCKSTEP_TOOLS_DIR}/venv/bin NO_CACHE REQUIRED)
 execute_process(
   COMMAND ${LOCKSTEP_PYTHON} -c
           "from importlib.metadata import distribution; print(distribution('onnx').locate_file('onnx/backend/test/data'))"
