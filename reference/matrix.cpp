@@ -122,6 +122,26 @@ double quantum_of_terms(const Matrix& a, const Matrix& b, const Matrix* addend,
   return addend == nullptr ? of_a * of_b : std::min(of_a * of_b, quantum_of(*addend, arithmetic));
 }
 
+double largest_finite(const Matrix& matrix) {
+  double largest = 0;
+  for (std::int64_t row = 0; row < matrix.rows; ++row) {
+    for (std::int64_t column = 0; column < matrix.columns; ++column) {
+      const double magnitude = std::abs(matrix.at(row, column));
+      if (std::isfinite(magnitude)) largest = std::max(largest, magnitude);
+    }
+  }
+  return largest;
+}
+
+// An infinite term makes a NaN if the finite ones overflow the other way.
+void spoil_infinities(const Matrix& a, const Matrix& b, double largest, double* product) {
+  double* const end = product + a.rows * b.columns;
+  const auto is_infinite = [](double x) { return std::isinf(x); };
+  if (std::none_of(product, end, is_infinite)) return;
+  if (largest_finite(a) * largest_finite(b) * static_cast<double>(a.columns) <= largest) return;
+  std::replace_if(product, end, is_infinite, NAN);
+}
+
 void estimate_errors(const Matrix& a, const Matrix& b, const Matrix* addend,
                      const Arithmetic& arithmetic, const double* product, double* error) {
   const std::int64_t size = a.rows * b.columns;
@@ -157,7 +177,9 @@ void multiply(const Matrix& a, const Matrix& b, const Arithmetic& arithmetic, do
               double* error, const Matrix* addend) {
   if (a.rows == 0 || b.columns == 0) return;
   sum_products(a, b, addend, std::identity{}, product);
-  if (error != nullptr) estimate_errors(a, b, addend, arithmetic, product, error);
+  if (error == nullptr) return;
+  estimate_errors(a, b, addend, arithmetic, product, error);
+  spoil_infinities(a, b, format_of(arithmetic.working_type()).largest, product);
 }
 
 }  // namespace lockstep::reference

@@ -28,9 +28,10 @@ void keep_in_range(Value& result) {
 
 Noise::Noise(const Perturbation& perturbation, std::uint64_t site, std::uint64_t evaluation)
     : perturbation_(perturbation),
-      node_key_(random_bits(random_bits(0, perturbation.seed), site)),
-      key_(perturbation.noise == Perturbation::Noise::Fresh ? random_bits(node_key_, evaluation)
-                                                            : node_key_) {}
+      site_(site),
+      key_(random_bits(random_bits(0, perturbation.seed), site)) {
+  if (perturbation.noise == Perturbation::Noise::Fresh) key_ = random_bits(key_, evaluation);
+}
 
 double Noise::factor(std::int64_t index) const {
   const bool is_per_node = perturbation_.noise == Perturbation::Noise::PerNode;
@@ -57,6 +58,10 @@ void Noise::add_noise(Value& result, Allowance allowance, std::span<const double
       continue;
     }
     if (error == 0 && (y == 0 || (relative == 0 && holds(type, y)))) continue;
+    if (perturbation_.snaps_to_zero && std::abs(y) <= error) {
+      elements[i] = std::copysign(0.0, y * factor(i));
+      continue;
+    }
     // Below the normal range, the spacing of numbers stops shrinking.
     const double magnitude = std::max(std::abs(y), format.smallest_normal);
     const double step = (error + (relative + format.unit) * magnitude) * factor(i);
@@ -69,7 +74,7 @@ void Noise::disturb(Value& result, Allowance allowance, std::span<const double> 
   if (perturbation_.scale != 0) add_noise(result, allowance, errors);
   if (perturbation_.rounds) {
     for (double& y : result.reals()) y = round_to(result.dtype(), y);
-  } else if (!perturbation_.ignores_range) {
+  } else if (!chooses(perturbation_.ignores_range)) {
     keep_in_range(result);
   }
   if (perturbation_.flushes_subnormals) result = without_subnormals(result);
@@ -85,9 +90,10 @@ void Noise::flip_zeros(Value& result) const {
   }
 }
 
-bool Noise::takes_alternative() const {
-  if (perturbation_.choice == Perturbation::Choice::PerNode) return (node_key_ & 1) != 0;
-  return perturbation_.choice == Perturbation::Choice::Second;
+bool Noise::chooses(Perturbation::Choice choice) const {
+  if (choice != Perturbation::Choice::SomeNodes) return choice == Perturbation::Choice::Everywhere;
+  // Four seeds in a row, with both signs, part any two of 16 neighbouring nodes both ways.
+  return ((site_ >> (perturbation_.seed % 4) & 1) != 0) == (perturbation_.scale > 0);
 }
 
 Value without_subnormals(const Value& value) {

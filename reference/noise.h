@@ -19,14 +19,15 @@ class Noise {
   void disturb(Value& result, Allowance allowance, std::span<const double> errors) const;
   // Gives each zero a random sign, in a copy if there is any.
   void flip_zeros(Value& result) const;
-  bool takes_alternative() const;
+  bool takes_alternative() const { return chooses(perturbation_.alternatives); }
 
  private:
+  bool chooses(Perturbation::Choice choice) const;
   double factor(std::int64_t index) const;
   void add_noise(Value& result, Allowance allowance, std::span<const double> errors) const;
 
   const Perturbation& perturbation_;
-  std::uint64_t node_key_;
+  std::uint64_t site_;
   std::uint64_t key_;
 };
 

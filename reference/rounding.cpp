@@ -85,17 +85,15 @@ bool Arithmetic::sums_exactly(double magnitude, double quantum) const {
 }
 
 void Sum::track(double term) {
+  if (!std::isfinite(term)) return;
   ++count_;
   squares_ += term * term;
   magnitude_ += std::abs(term);
+  may_overflow_ = magnitude_ > format_of(arithmetic_.working_type()).largest;
   quantum_ = std::min(quantum_, lowest_bit(term));
   serial_ += static_cast<float>(term);
   // The worst so far, since the drift can cancel by luck in this order and not in another.
   serial_error_ = std::max(serial_error_, std::abs(serial_ - total_));
-}
-
-bool Sum::may_overflow() const {
-  return magnitude_ > format_of(arithmetic_.working_type()).largest;
 }
 
 double Sum::error() const {

@@ -59,11 +59,14 @@ class Sum {
     total_ += term;
     if (arithmetic_.wants_error && term != 0) track(term);
   }
-  double value() const { return total_; }
+  double value() const {
+    // The finite terms may overflow to the other infinity.
+    return may_overflow_ && std::isinf(total_) && arithmetic_.type != DType::F64 ? NAN : total_;
+  }
   // Zero if every order is exact. Infinite if only some orders overflow.
   double error() const;
-  // The terms' magnitudes add up to more than the working type holds.
-  bool may_overflow() const;
+  // The finite terms' magnitudes add up to more than the working type holds.
+  bool may_overflow() const { return may_overflow_; }
 
  private:
   void track(double term);
@@ -76,6 +79,7 @@ class Sum {
   double quantum_ = std::numeric_limits<double>::infinity();
   float serial_ = 0;
   double serial_error_ = 0;
+  bool may_overflow_ = false;
 };
 
 }  // namespace lockstep::reference

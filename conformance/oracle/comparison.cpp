@@ -65,7 +65,7 @@ bool Comparison::is_comparable() const {
   return fits(actual_) && fits(target());
 }
 
-bool Comparison::matches_expected(const Bounds& bounds, std::int64_t index) const {
+bool Comparison::matches_expected(std::int64_t index) const {
   if (!value_.is_float()) {
     return actual_elements_.integers()[index] == target_elements_.integers()[index];
   }
@@ -73,18 +73,24 @@ bool Comparison::matches_expected(const Bounds& bounds, std::int64_t index) cons
   const double expected = target_elements_.reals()[index];
   if (std::isnan(expected)) return std::isnan(actual);
   // People write 0 for either zero, but -0 only when they mean it.
-  if (special_of(expected) == kMinusZero && special_of(actual) == kPlusZero) {
-    return bounds.fit(actual) == Fit::Within && bounds.fit(expected) == Fit::Within;
-  }
+  if (special_of(expected) == kMinusZero && special_of(actual) == kPlusZero) return false;
   return actual == expected ||
          (expected_is_rounded_ && is_within_onnx_tolerance(value_.dtype(), actual, expected));
+}
+
+bool Comparison::reproduces_stored_output() const {
+  if (!expected_is_rounded_ || !is_comparable() || value_.has_free()) return false;
+  for (std::int64_t i = 0; !is_identical_ && i < value_.size(); ++i) {
+    if (!matches_expected(i)) return false;
+  }
+  return true;
 }
 
 Fit Comparison::fit_of(const Envelope& envelope, std::int64_t index) const {
   const Bounds& bounds = envelope.elements[index];
   Fit fit = bounds.fit(position_of(actual_elements_, value_, index));
   if (expected_ != nullptr) {
-    if (matches_expected(bounds, index)) return Fit::Within;
+    if (matches_expected(index)) return Fit::Within;
     // Two different results agree if both are correct.
     const double expected = position_of(target_elements_, value_, index);
     const Fit of_expected = special_of(expected) == kPlusZero

@@ -24,6 +24,8 @@ class Comparison {
              const Tensor& actual, const Tensor* expected, bool expected_is_rounded);
 
   const std::string& name() const { return name_; }
+  // Whether every element is defined, and within ONNX's tolerance of a stored output.
+  bool reproduces_stored_output() const;
   Finding find(const Envelope& envelope) const;
   // Adds to `judgement` why find() said Outside.
   void explain(const Envelope& envelope, Judgement& judgement) const;
@@ -34,7 +36,7 @@ class Comparison {
   const Tensor& target() const { return expected_ != nullptr ? *expected_ : rounded_value_; }
   bool is_comparable() const;
   Finding find_by_type(const Envelope& envelope) const;
-  bool matches_expected(const Bounds& bounds, std::int64_t index) const;
+  bool matches_expected(std::int64_t index) const;
   Fit fit_of(const Envelope& envelope, std::int64_t index) const;
   double distance_at(std::int64_t index) const;
   double relative_error(const Envelope& envelope, std::int64_t index) const;

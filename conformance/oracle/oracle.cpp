@@ -101,6 +101,11 @@ struct Expectation::State {
       subjects.push_back(
           subject(name, found->second, &targets == &outputs ? nullptr : &target, rounded));
     }
+    // ONNX's own tolerance owes nothing to the spread, so meeting it takes no perturbed run.
+    const auto is_reproduced = [](const Subject& subject) {
+      return subject.comparison.reproduces_stored_output();
+    };
+    if (std::all_of(subjects.begin(), subjects.end(), is_reproduced)) return {};
     Evidence& runs = evidence_for(precision);
     for (const Stage stage : {Stage::Probe, Stage::Sample}) {
       if (stage < runs.first_stage()) continue;
@@ -132,9 +137,10 @@ Judgement Expectation::judge_against(const Bindings& actual, const Bindings& exp
 }
 
 std::vector<float> Expectation::relative_errors(const std::string& output, const Tensor& actual,
-                                                Precision precision) {
+                                                Precision precision, const Tensor* expected,
+                                                bool rounded) {
   if (!state_->outputs.contains(output)) return {};
-  const auto [index, comparison] = state_->subject(output, actual);
+  const auto [index, comparison] = state_->subject(output, actual, expected, rounded);
   return comparison.relative_errors(state_->evidence_for(precision).envelopes(Stage::Final)[index]);
 }
 

@@ -38,7 +38,7 @@ struct Precision {
 };
 
 // The reference's view of one run. Perturbed runs are made only on doubt and then kept, and a
-// verdict never depends on what was judged before it.
+// verdict never depends on what was judged before it. It is for one thread at a time.
 class Expectation {
  public:
   // Runs the reference. Throws InputError, Unsupported or RunawayLoop.
@@ -53,12 +53,14 @@ class Expectation {
 
   Judgement judge(const Bindings& actual, Precision precision = {});
   // Holds `actual` to a case's `expect`, which may name only some outputs. `rounded` is
-  // Case::expect_is_rounded.
+  // Case::expect_is_rounded. This does not take the place of judge().
   Judgement judge_against(const Bindings& actual, const Bindings& expect, bool rounded,
                           Precision precision = {});
-  // Each element's error as a multiple of what is allowed: above 1 is wrong.
+  // Each element's error as a multiple of what is allowed: above 1 is wrong. It is measured from
+  // `expected`, as in judge_against, if that is given. Nothing if the types or shapes differ.
   std::vector<float> relative_errors(const std::string& output, const Tensor& actual,
-                                     Precision precision = {});
+                                     Precision precision = {}, const Tensor* expected = nullptr,
+                                     bool rounded = false);
 
  private:
   struct State;

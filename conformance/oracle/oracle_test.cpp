@@ -105,6 +105,12 @@ TEST(Oracle, AJumpWithinReachHasTwoOutcomes) {
   });
 }
 
+TEST(Oracle, WhatIsOnlyAbsolutelyAccurateMayVanish) {
+  expect_verdicts({{"a = f32[2] [-9, -1]; g = Gelu(a); y = Sign(g)",
+                    {"f32[2] [-1, -1]", "f32[2] [0, -1]"},
+                    {"f32[2] [-1, 0]"}}});
+}
+
 TEST(Oracle, ALoopsExitIsAJump) {
   expect_verdicts({
       {"x = f32[] 0; k = i32[] 0; one = i32[] 1; dt = f32[] 0.1; end = f32[] 1;"
@@ -153,6 +159,9 @@ TEST(Oracle, HalfTypesSkipRoundingsButNotCasts) {
       {"a = f32[] 2049; h = Cast(a) \"to\": 10; y = Cast(h) \"to\": 1",
        {"f32[] 2048"},
        {"f32[] 2049"}},
+      {"a = f16[] 300; p = Mul(a, a); same = Cast(p) \"to\": 10; y = Div(same, a)",
+       {"f16[] 300"},
+       {}},
       {"a = f32[] 1.007; y = Cast(a) \"to\": 16", {"bf16[] 1.0078125"}, {"bf16[] 1"}},
       {"a = f16[3000] 1; y = ReduceSum(a)", {"f16[1] 3000"}, {"f16[1] 2048"}},
   });

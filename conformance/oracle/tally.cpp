@@ -111,6 +111,7 @@ void Tally::record(std::int64_t index, double position, Role role) {
     return;
   }
   element.near.include(position);
+  if (role == Role::Faint) return;
   // Relative to the value where there is one, so that the square stays within f64's range.
   const double relative = distance / (middle == 0 ? 1 : std::abs(middle));
   element.squares += relative * relative;
@@ -154,13 +155,14 @@ Worth Tally::worth_of(std::int64_t index, const Bounds& bounds, Stage stage) con
       (range.high / 2 - range.low / 2) * kCautions[static_cast<int>(stage)].widening;
   double enough = kCheckedIntegerShare * std::abs(value_.number(index));
   if (value_.is_float()) {
-    const double own = std::isfinite(middle) ? std::abs(middle) : std::abs(range.high);
+    const double scale = std::isfinite(middle) ? std::max(std::abs(middle), typical_magnitude_)
+                                               : std::abs(range.high);
     // Whatever is known to be subnormal is known as well as it can be.
-    enough = std::max(kCheckedFloatShare * std::max(own, typical_magnitude_),
-                      format_of(value_.dtype()).smallest_normal * 4);
+    enough = std::max(kCheckedFloatShare * scale, format_of(value_.dtype()).smallest_normal * 4);
   }
   if (tolerance <= enough) return Worth::Checked;
-  return element.has_many_outcomes ? Worth::Vague : Worth::Ambiguous;
+  if (!element.has_many_outcomes) return Worth::Ambiguous;
+  return std::isfinite(middle) ? Worth::Vague : Worth::Unbounded;
 }
 
 Bounds Tally::bounds_of(std::int64_t index, Stage stage) const {
@@ -189,7 +191,8 @@ Bounds Tally::bounds_of(std::int64_t index, Stage stage) const {
       bounds.high = std::max(range.high, rounded(sure.high));
     }
     // What is too small for the type becomes a zero of either sign.
-    if (element.all.low != 0 || element.all.high != 0) bounds.specials |= kPlusZero | kMinusZero;
+    const bool is_always_zero = middle == 0 && element.all.low == 0 && element.all.high == 0;
+    if (!is_always_zero) bounds.specials |= kPlusZero | kMinusZero;
   }
   bounds.worth = worth_of(index, bounds, stage);
   return bounds;

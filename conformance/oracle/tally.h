@@ -33,7 +33,7 @@ class Tally {
   struct Element {
     Range all;      // of finite outcomes
     Range anchors;  // of the value and the runs with no noise
-    Range near;     // of the spread runs
+    Range near;     // of the runs with noise up to the allowance
     double squares = 0;
     double nearest_reach = kInfinity;
     std::uint8_t spread_runs = 0;

@@ -12,7 +12,6 @@ using Noise = Perturbation::Noise;
 
 constexpr int kSampleRuns = 8;
 constexpr int kSpreadRuns = 24;
-constexpr int kReachPairs = 8;
 
 // Real rounding errors repeat from trip to trip, and from one equal element to the next.
 constexpr std::array kNoises = {Noise::PerElement, Noise::Fresh, Noise::PerNode, Noise::Fresh};
@@ -39,19 +38,27 @@ std::vector<Trial> final_trials() {
   std::vector<Trial> trials = {
       {Role::Anchor, {.rounds = true}},
       {Role::Anchor, {.rounds = true, .flushes_subnormals = true}},
-      {Role::Anchor, {.choice = Choice::Second}},
-      {Role::Anchor, {.ignores_range = true}},
-      // Faint noise, to land on a neighbouring number that an equality test may be waiting for.
-      {Role::Reach, {.scale = 0.25, .seed = 300, .rounds = true}},
-      {Role::Reach, {.scale = -0.25, .seed = 300, .rounds = true}}};
+      {Role::Anchor, {.alternatives = Choice::Everywhere}},
+      {Role::Anchor, {.ignores_range = Choice::Everywhere}},
+      {Role::Faint, {.scale = 0.25, .seed = 300, .rounds = true, .snaps_to_zero = true}},
+      {Role::Faint, {.scale = -0.25, .seed = 300, .rounds = true}},
+      {Role::Faint, {.scale = 0.01, .seed = 301, .rounds = true, .snaps_to_zero = true}}};
   add_spread_runs(trials, kSampleRuns, kSpreadRuns);
-  for (int pair = 0; pair < kReachPairs; ++pair) {
-    add_pair(trials,
-             {.seed = 200U + pair,
-              .noise = kNoises[(pair + 2) % kNoises.size()],
-              .choice = pair < 3 ? Choice::First : (pair == 3 ? Choice::Second : Choice::PerNode),
-              .flushes_subnormals = pair == 1 || pair == 5,
-              .ignores_range = pair == 2 || pair == 6});
+
+  constexpr Perturbation kReaches[] = {
+      {},
+      {.flushes_subnormals = true},
+      {.ignores_range = Choice::Everywhere},
+      {.alternatives = Choice::Everywhere},
+      {.alternatives = Choice::SomeNodes, .ignores_range = Choice::SomeNodes},
+      {.alternatives = Choice::SomeNodes, .ignores_range = Choice::SomeNodes},
+      {.alternatives = Choice::SomeNodes, .ignores_range = Choice::SomeNodes},
+      {.alternatives = Choice::SomeNodes, .flushes_subnormals = true}};
+  std::uint64_t seed = 202;
+  for (Perturbation perturbation : kReaches) {
+    perturbation.seed = seed++;
+    perturbation.noise = kNoises[perturbation.seed % kNoises.size()];
+    add_pair(trials, perturbation);
   }
   return trials;
 }

@@ -15,6 +15,8 @@ enum class Role {
   Spread,
   // Noise at the acceptance limit, to find the jumps within reach.
   Reach,
+  // Faint noise, to land on a nearby number that an equality test may be waiting for.
+  Faint,
   // No noise: a result that a plain correct implementation really gives.
   Anchor,
 };

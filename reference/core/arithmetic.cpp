@@ -236,8 +236,15 @@ void max_or_min(Call& call, bool is_max) {
 
 using RealFunction = double (*)(double);
 
+// Whether the rounding of an inexact angle can move it by a good part of a turn, or onto a pole of
+// the tangent. The outcomes are then too wild for a few perturbed runs to sample.
+bool loses_phase(const Arithmetic& arithmetic, double angle, double result) {
+  const double slip = arithmetic.unit() * std::abs(angle) * std::max(1.0, 4 * std::abs(result) - 3);
+  return slip > 1.0 / 8 && !holds(arithmetic.type, angle);
+}
+
 // A library function. Its value at zero, if the type holds it, is exact in every library.
-void library_function(Call& call, RealFunction function) {
+void library_function(Call& call, RealFunction function, bool is_periodic) {
   const Value& x = call.input(0);
   if (!x.is_float()) {  // Erf, before opset 13
     Value y = call.zeros(x.shape());
@@ -246,23 +253,31 @@ void library_function(Call& call, RealFunction function) {
     }
     return call.output(std::move(y));
   }
+  const Arithmetic arithmetic = call.arithmetic();
   const double relative =
-      Allowance::library_function().relative * call.arithmetic().working_unit() +
-      half_unit(x.dtype());
+      Allowance::library_function().relative * arithmetic.working_unit() + half_unit(x.dtype());
   Inexact y = call.inexact(x.shape());
   for (std::int64_t i = 0; i < x.size(); ++i) {
     const double result = function(x.reals()[i]);
     const bool is_exact = x.reals()[i] == 0 && holds(x.dtype(), result);
-    y.set(i, result, is_exact ? 0 : relative * std::abs(result));
+    const bool is_lost =
+        is_periodic && arithmetic.wants_error && loses_phase(arithmetic, x.reals()[i], result);
+    y.set(i, result, is_lost ? kInfinity : (is_exact ? 0 : relative * std::abs(result)));
   }
   call.output(std::move(y));
 }
 
-constexpr std::pair<const char*, RealFunction> kLibraryFunctions[] = {
-    {"Acos", std::acos}, {"Acosh", std::acosh}, {"Asin", std::asin}, {"Asinh", std::asinh},
-    {"Atan", std::atan}, {"Atanh", std::atanh}, {"Cos", std::cos},   {"Cosh", std::cosh},
-    {"Erf", std::erf},   {"Exp", std::exp},     {"Log", std::log},   {"Sin", std::sin},
-    {"Sinh", std::sinh}, {"Tan", std::tan},     {"Tanh", std::tanh}};
+struct LibraryFunction {
+  const char* name;
+  RealFunction function;
+  bool is_periodic = false;
+};
+
+constexpr LibraryFunction kLibraryFunctions[] = {
+    {"Acos", std::acos}, {"Acosh", std::acosh},   {"Asin", std::asin},     {"Asinh", std::asinh},
+    {"Atan", std::atan}, {"Atanh", std::atanh},   {"Cos", std::cos, true}, {"Cosh", std::cosh},
+    {"Erf", std::erf},   {"Exp", std::exp},       {"Log", std::log},       {"Sin", std::sin, true},
+    {"Sinh", std::sinh}, {"Tan", std::tan, true}, {"Tanh", std::tanh}};
 
 constexpr std::pair<const char*, RealFunction> kRoundings[] = {
     {"Ceil", std::ceil}, {"Floor", std::floor}, {"Round", std::nearbyint}};
@@ -290,9 +305,10 @@ void add_arithmetic_operators(Registry& registry) {
       "Mean", [](Call& call) { sum_or_mean(call, true); }, kFlow);
   registry.add(
       "Sum", [](Call& call) { sum_or_mean(call, false); }, kFlow);
-  for (const auto& [name, function] : kLibraryFunctions) {
+  for (const LibraryFunction& entry : kLibraryFunctions) {
     registry.add(
-        name, [f = function](Call& call) { library_function(call, f); }, kFlow);
+        entry.name,
+        [&entry](Call& call) { library_function(call, entry.function, entry.is_periodic); }, kFlow);
   }
   for (const auto& [name, function] : kRoundings) {
     registry.add(

@@ -20,7 +20,8 @@ double without_double_rounding(const Value& x, std::int64_t i) {
 }
 
 double cast_to_float(Call& call, DType to, const Value& x, std::int64_t i) {
-  if (to == DType::F64) return x.number(i);
+  // Within one type nothing is converted, and a rounding that was skipped stays skipped.
+  if (to == DType::F64 || to == x.dtype()) return x.number(i);
   const double number = without_double_rounding(x, i);
   const double rounded = round_to(to, number);
   if (!is_half(to) || std::isnan(number) || holds(DType::F32, number)) return rounded;

@@ -1,3 +1,5 @@
+#include "reference/core/products.h"
+
 #include <cmath>
 
 #include "reference/core/elementwise.h"
@@ -59,21 +61,20 @@ void mark_free(const Factor& a, const Factor& b, Value& y, std::int64_t start) {
 }
 
 // Writes a * b to `y` from `start` on. Only floats take an addend.
-void multiply_into(const Call& call, const Factor& a, const Factor& b, Inexact& y,
+void multiply_into(const Arithmetic& arithmetic, const Factor& a, const Factor& b, Inexact& y,
                    std::int64_t start, const Matrix* addend = nullptr) {
   if (y.value.is_float()) {
-    multiply(a.view, b.view, call.arithmetic(), &y.value.reals()[start], y.error_at(start), addend);
+    multiply(a.view, b.view, arithmetic, &y.value.reals()[start], y.error_at(start), addend);
   } else {
     multiply_integers(a, b, &y.value.elements<std::uint64_t>()[start]);
   }
   mark_free(a, b, y.value, start);
 }
 
-void require_inner_match(const Call& call, std::int64_t left, std::int64_t right) {
+void require_inner_match(const Value& a, const Value& b, std::int64_t left, std::int64_t right) {
   if (left == right) return;
   throw InputError(fmt::format("cannot multiply shapes {} and {}: inner sizes {} and {} differ",
-                               format_shape(call.input(0).shape()),
-                               format_shape(call.input(1).shape()), left, right));
+                               format_shape(a.shape()), format_shape(b.shape()), left, right));
 }
 
 Shape batch_shape(const Value& x) { return {x.shape().begin(), x.shape().end() - 2}; }
@@ -86,31 +87,7 @@ Value matrix_numbers(const Value& x, const Shape& batch) {
 }
 
 void mat_mul(Call& call) {
-  const Value& left = call.input(0);
-  const Value& right = call.input(1);
-  require(left.rank() > 0 && right.rank() > 0, "cannot multiply a scalar");
-  Value a = left.rank() == 1 ? left.reshaped({1, left.size()}) : left;
-  const Value b = right.rank() == 1 ? right.reshaped({right.size(), 1}) : right;
-  require_inner_match(call, a.dim(-1), b.dim(-2));
-
-  Shape batch = broadcast_shapes(batch_shape(a), batch_shape(b));
-  Shape shape = batch;
-  if (left.rank() > 1) shape.push_back(a.dim(-2));
-  if (right.rank() > 1) shape.push_back(b.dim(-1));
-  Inexact y = call.inexact(shape);
-  if (y.value.size() == 0) return call.output(std::move(y));
-
-  if (b.rank() == 2) {  // then the whole batch is one taller product
-    a = a.reshaped({count_between(a.shape(), 0, a.rank() - 1), a.dim(-1)});
-    batch = {};
-  }
-  const Value of_a = matrix_numbers(a, batch);
-  const Value of_b = matrix_numbers(b, batch);
-  for (std::int64_t i = 0; i < of_a.size(); ++i) {
-    multiply_into(call, factor_of(a, of_a.integers()[i]), factor_of(b, of_b.integers()[i]), y,
-                  i * a.dim(-2) * b.dim(-1));
-  }
-  call.output(std::move(y));
+  call.output(matrix_products(call.input(0), call.input(1), call.arithmetic()));
 }
 
 // BLAS does not read an operand whose factor is 0, so a NaN there may or may not get through.
@@ -151,14 +128,14 @@ void gemm(Call& call) {
   };
   const Factor a = oriented(left, "transA");
   const Factor b = oriented(call.input(1), "transB");
-  require_inner_match(call, a.view.columns, b.view.rows);
+  require_inner_match(a.value, b.value, a.view.columns, b.view.rows);
 
   const Shape shape = {a.view.rows, b.view.columns};
   Value c = call.has_input(2) ? broadcast_to(call.input(2), shape) : call.zeros(shape);
   if (is_float && call.has_input(2)) c = scaled(call, c, beta);
   const Matrix addend = factor_of(c).view;
   Inexact y = call.inexact(shape);
-  if (y.value.size() > 0) multiply_into(call, a, b, y, 0, &addend);
+  if (y.value.size() > 0) multiply_into(call.arithmetic(), a, b, y, 0, &addend);
   if (!is_float) combine_integers(alpha, beta, c, y.value);
 
   // Both parts may be rounded to the declared type before they are added.
@@ -174,6 +151,33 @@ void gemm(Call& call) {
 }
 
 }  // namespace
+
+Inexact matrix_products(const Value& left, const Value& right, const Arithmetic& arithmetic) {
+  require(left.rank() > 0 && right.rank() > 0, "cannot multiply a scalar");
+  Value a = left.rank() == 1 ? left.reshaped({1, left.size()}) : left;
+  const Value b = right.rank() == 1 ? right.reshaped({right.size(), 1}) : right;
+  require_inner_match(left, right, a.dim(-1), b.dim(-2));
+
+  Shape batch = broadcast_shapes(batch_shape(a), batch_shape(b));
+  Shape shape = batch;
+  if (left.rank() > 1) shape.push_back(a.dim(-2));
+  if (right.rank() > 1) shape.push_back(b.dim(-1));
+  Inexact y{Value(left.dtype(), shape)};
+  y.error.resize(arithmetic.wants_error ? y.value.size() : 0);
+  if (y.value.size() == 0) return y;
+
+  if (b.rank() == 2) {  // then the whole batch is one taller product
+    a = a.reshaped({count_between(a.shape(), 0, a.rank() - 1), a.dim(-1)});
+    batch = {};
+  }
+  const Value of_a = matrix_numbers(a, batch);
+  const Value of_b = matrix_numbers(b, batch);
+  for (std::int64_t i = 0; i < of_a.size(); ++i) {
+    multiply_into(arithmetic, factor_of(a, of_a.integers()[i]), factor_of(b, of_b.integers()[i]), y,
+                  i * a.dim(-2) * b.dim(-1));
+  }
+  return y;
+}
 
 void add_product_operators(Registry& registry) {
   registry.add("Gemm", gemm, Flow::Tracked);

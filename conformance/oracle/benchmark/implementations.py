@@ -34,7 +34,7 @@ class Implementation:
         tensors = inputs | {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
         values = {k: v.astype(self.working) if v.dtype == stored else v for k, v in tensors.items()}
         (result,) = Evaluation(self, stored).graph(model.graph, values)
-        return result.astype(stored)
+        return result if self == TRUTH else result.astype(stored)
 
 
 def to_tf32(x: Array) -> Array:
@@ -144,7 +144,8 @@ FAULTY = {
     "TF32": Implementation(tf32=True),
     "16-bit accumulation": Implementation(narrow_sums=True),
     "tanh for erf": Implementation(tanh_for_erf=True),
-    "wrong epsilon": Implementation(epsilon_factor=100),
+    "epsilon 1e-6 for 1e-5": Implementation(epsilon_factor=0.1),
+    "epsilon 1e-3 for 1e-5": Implementation(epsilon_factor=100),
     "one dropped term": Implementation(drops_term=True),
     "one trip too many": Implementation(extra_trips=1),
 }

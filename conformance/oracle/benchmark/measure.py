@@ -70,12 +70,14 @@ def measure(lockstep: Path, folder: Path, program: str, type_name: str) -> list[
     closed.graph.ClearField("input")
     onnx.save(closed, folder / "model.onnx")
 
-    truth = TRUTH.run(model, inputs).astype(float)
+    truth = TRUTH.run(model, inputs)
     trials = []
     for name, result in results_for(model, inputs):
         verdicts = {"oracle": oracle_verdict(lockstep, folder / "model.onnx", result)}
         for judge, (relative, absolute) in TOLERANCES.items():
-            is_close = np.allclose(result.astype(float), truth, relative, absolute)
+            is_close = np.allclose(
+                result.astype(float), truth.astype(result.dtype).astype(float), relative, absolute
+            )
             verdicts[judge] = "pass" if is_close else "fail"
         error = float(np.abs(result.astype(float) - truth).max())
         trials.append(Trial(program, type_name, name, error, verdicts))
