@@ -94,7 +94,6 @@ Value global_lp_pool(const Call& call) {
       call, [&](const TapTerm& term) { return sum(term({call[0]}), spatial_axes(call), true); });
 }
 
-// The indices refer to the shape that the attributes imply, and output_shape then extends that.
 Value max_unpool(const Call& call) {
   const Value x = image_of(call);
   Window window(call, size_list(call, "kernel_shape", x.rank() - 2, 1));
@@ -103,14 +102,10 @@ Value max_unpool(const Call& call) {
   for (std::size_t axis = 0; axis < window.rank(); ++axis) {
     shape.push_back(window.reach(axis) - window.before[axis] - window.after[axis]);
   }
+  if (call.shaped(2, "output_shape", {std::ssize(shape)})) shape = call.known_list(2);
   element_count(shape);
-  const Value y = call.builder.scatter(filled(call.builder, x.dtype(), shape, 0),
-                                       call.shaped(1, "I", x.shape()), x);
-  if (!call.shaped(2, "output_shape", {std::ssize(shape)})) return y;
-  Shape growth = call.known_list(2);
-  element_count(growth);
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) growth[axis] -= shape[axis];
-  return pad(y, Shape(shape.size(), 0), growth, 0);
+  return call.builder.scatter(filled(call.builder, x.dtype(), shape, 0),
+                              call.shaped(1, "I", x.shape()), x);
 }
 
 using enum Form;

@@ -41,9 +41,9 @@ struct ResizedAxis {
 
   double scale() const { return numerator / denominator; }
   double exact_size() const { return static_cast<double>(from) * numerator / denominator; }
-  void round_size(double nudge) {
-    require(exact_size() < 0x1p56, "a scale of {} is too large", scale());
-    to = static_cast<std::int64_t>(std::floor(exact_size() + nudge));
+  void set_size(double size) {
+    require(size < 0x1p56, "a scale of {} is too large", scale());
+    to = static_cast<std::int64_t>(size);
   }
 };
 
@@ -53,7 +53,8 @@ void apply_scales(const std::vector<double>& scales, std::vector<ResizedAxis>& a
   for (std::size_t index = 0; index < axes.size(); ++index) {
     require(scales[index] > 0, "a scale of {} is not positive", scales[index]);
     axes[index].numerator = scales[index];
-    axes[index].round_size(0);
+    // In f32, as ONNX's shape inference has it: 5 times 2.6 is then 13, and not just below.
+    axes[index].set_size(static_cast<float>(axes[index].exact_size()));
   }
 }
 
@@ -79,7 +80,7 @@ void apply_sizes(const Call& call, std::vector<ResizedAxis>& axes) {
   for (ResizedAxis& axis : axes) {
     axis.numerator = common.numerator;
     axis.denominator = common.denominator;
-    axis.round_size(0.5);
+    axis.set_size(axis.exact_size() + 0.5);
   }
 }
 
@@ -130,14 +131,14 @@ Value source_of(const Call& call, const ResizedAxis& axis) {
       if (axis.to <= 1) return index;
       break;
     case Transform::AlignCorners:
-      return axis.to <= 1 ? index : index * last / (axis.exact_size() - 1);
+      return axis.to <= 1 ? index : index * last / (axis.to - 1);
     case Transform::Asymmetric:
       return unscaled(index);
     case Transform::HalfPixelForNearest:
       return unscaled(index + 0.5);
     case Transform::CropAndResize:
       if (axis.to <= 1) return index + 0.5 * (axis.start + axis.end) * last;
-      return axis.start * last + index * (axis.end - axis.start) * last / (axis.exact_size() - 1);
+      return axis.start * last + index * (axis.end - axis.start) * last / (axis.to - 1);
     case Transform::HalfPixel:
       break;
   }
