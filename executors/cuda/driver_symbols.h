@@ -17,70 +17,42 @@
   X(device_get, "cuDeviceGet", PFN_cuDeviceGet_v2000)                                            \
   X(device_get_name, "cuDeviceGetName", PFN_cuDeviceGetName_v2000)                               \
   X(device_get_attribute, "cuDeviceGetAttribute", PFN_cuDeviceGetAttribute_v2000)                \
-  X(device_total_mem, "cuDeviceTotalMem_v2", PFN_cuDeviceTotalMem_v3020)                         \
   X(device_primary_ctx_retain, "cuDevicePrimaryCtxRetain", PFN_cuDevicePrimaryCtxRetain_v7000)   \
   X(device_primary_ctx_release, "cuDevicePrimaryCtxRelease_v2",                                  \
     PFN_cuDevicePrimaryCtxRelease_v11000)                                                        \
-  X(ctx_get_current, "cuCtxGetCurrent", PFN_cuCtxGetCurrent_v4000)                               \
-  X(ctx_set_current, "cuCtxSetCurrent", PFN_cuCtxSetCurrent_v4000)                               \
   X(ctx_push_current, "cuCtxPushCurrent_v2", PFN_cuCtxPushCurrent_v4000)                         \
   X(ctx_pop_current, "cuCtxPopCurrent_v2", PFN_cuCtxPopCurrent_v4000)                            \
-  X(ctx_synchronize, "cuCtxSynchronize", PFN_cuCtxSynchronize_v2000)                             \
-  X(module_load_data, "cuModuleLoadData", PFN_cuModuleLoadData_v2000)                            \
   X(module_load_data_ex, "cuModuleLoadDataEx", PFN_cuModuleLoadDataEx_v2010)                     \
   X(module_unload, "cuModuleUnload", PFN_cuModuleUnload_v2000)                                   \
   X(module_get_function, "cuModuleGetFunction", PFN_cuModuleGetFunction_v2000)                   \
-  X(module_get_global, "cuModuleGetGlobal_v2", PFN_cuModuleGetGlobal_v3020)                      \
-  X(func_get_attribute, "cuFuncGetAttribute", PFN_cuFuncGetAttribute_v2020)                      \
-  X(func_set_attribute, "cuFuncSetAttribute", PFN_cuFuncSetAttribute_v9000)                      \
-  X(mem_get_info, "cuMemGetInfo_v2", PFN_cuMemGetInfo_v3020)                                     \
   X(mem_alloc, "cuMemAlloc_v2", PFN_cuMemAlloc_v3020)                                            \
   X(mem_free, "cuMemFree_v2", PFN_cuMemFree_v3020)                                               \
   X(mem_host_alloc, "cuMemHostAlloc", PFN_cuMemHostAlloc_v2020)                                  \
   X(mem_free_host, "cuMemFreeHost", PFN_cuMemFreeHost_v2000)                                     \
-  X(mem_host_get_device_pointer, "cuMemHostGetDevicePointer_v2",                                 \
-    PFN_cuMemHostGetDevicePointer_v3020)                                                         \
   X(pointer_get_attribute, "cuPointerGetAttribute", PFN_cuPointerGetAttribute_v4000)             \
-  X(memcpy_htod, "cuMemcpyHtoD_v2", PFN_cuMemcpyHtoD_v3020)                                      \
   X(memcpy_dtoh, "cuMemcpyDtoH_v2", PFN_cuMemcpyDtoH_v3020)                                      \
   X(memcpy_htod_async, "cuMemcpyHtoDAsync_v2", PFN_cuMemcpyHtoDAsync_v3020)                      \
   X(memcpy_dtoh_async, "cuMemcpyDtoHAsync_v2", PFN_cuMemcpyDtoHAsync_v3020)                      \
   X(memcpy_dtod_async, "cuMemcpyDtoDAsync_v2", PFN_cuMemcpyDtoDAsync_v3020)                      \
   X(memset_d8_async, "cuMemsetD8Async", PFN_cuMemsetD8Async_v3020)                               \
-  X(memset_d16_async, "cuMemsetD16Async", PFN_cuMemsetD16Async_v3020)                            \
-  X(memset_d32_async, "cuMemsetD32Async", PFN_cuMemsetD32Async_v3020)                            \
   X(stream_create, "cuStreamCreate", PFN_cuStreamCreate_v2000)                                   \
   X(stream_destroy, "cuStreamDestroy_v2", PFN_cuStreamDestroy_v4000)                             \
   X(stream_synchronize, "cuStreamSynchronize", PFN_cuStreamSynchronize_v2000)                    \
-  X(stream_query, "cuStreamQuery", PFN_cuStreamQuery_v2000)                                      \
   X(stream_wait_event, "cuStreamWaitEvent", PFN_cuStreamWaitEvent_v3020)                         \
   X(stream_begin_capture, "cuStreamBeginCapture_v2", PFN_cuStreamBeginCapture_v10010)            \
   X(stream_end_capture, "cuStreamEndCapture", PFN_cuStreamEndCapture_v10000)                     \
   X(event_create, "cuEventCreate", PFN_cuEventCreate_v2000)                                      \
   X(event_destroy, "cuEventDestroy_v2", PFN_cuEventDestroy_v4000)                                \
   X(event_record, "cuEventRecord", PFN_cuEventRecord_v2000)                                      \
-  X(event_synchronize, "cuEventSynchronize", PFN_cuEventSynchronize_v2000)                       \
-  X(event_query, "cuEventQuery", PFN_cuEventQuery_v2000)                                         \
   X(launch_kernel, "cuLaunchKernel", PFN_cuLaunchKernel_v4000)                                   \
   X(graph_create, "cuGraphCreate", PFN_cuGraphCreate_v10000)                                     \
   X(graph_destroy, "cuGraphDestroy", PFN_cuGraphDestroy_v10000)                                  \
   X(graph_add_kernel_node, "cuGraphAddKernelNode_v2", PFN_cuGraphAddKernelNode_v12000)           \
-  X(graph_add_memcpy_node, "cuGraphAddMemcpyNode", PFN_cuGraphAddMemcpyNode_v10000)              \
-  X(graph_add_memset_node, "cuGraphAddMemsetNode", PFN_cuGraphAddMemsetNode_v10000)              \
-  X(graph_add_empty_node, "cuGraphAddEmptyNode", PFN_cuGraphAddEmptyNode_v10000)                 \
   X(graph_add_child_graph_node, "cuGraphAddChildGraphNode", PFN_cuGraphAddChildGraphNode_v10000) \
-  X(graph_get_nodes, "cuGraphGetNodes", PFN_cuGraphGetNodes_v10000)                              \
-  X(graph_node_get_type, "cuGraphNodeGetType", PFN_cuGraphNodeGetType_v10000)                    \
   X(graph_instantiate_with_flags, "cuGraphInstantiateWithFlags",                                 \
     PFN_cuGraphInstantiateWithFlags_v11040)                                                      \
   X(graph_exec_kernel_node_set_params, "cuGraphExecKernelNodeSetParams_v2",                      \
     PFN_cuGraphExecKernelNodeSetParams_v12000)                                                   \
-  X(graph_exec_memcpy_node_set_params, "cuGraphExecMemcpyNodeSetParams",                         \
-    PFN_cuGraphExecMemcpyNodeSetParams_v10020)                                                   \
-  X(graph_exec_memset_node_set_params, "cuGraphExecMemsetNodeSetParams",                         \
-    PFN_cuGraphExecMemsetNodeSetParams_v10020)                                                   \
-  X(graph_exec_update, "cuGraphExecUpdate_v2", PFN_cuGraphExecUpdate_v12000)                     \
-  X(graph_upload, "cuGraphUpload", PFN_cuGraphUpload_v11010)                                     \
   X(graph_launch, "cuGraphLaunch", PFN_cuGraphLaunch_v10000)                                     \
   X(graph_exec_destroy, "cuGraphExecDestroy", PFN_cuGraphExecDestroy_v10000)
 
@@ -88,10 +60,7 @@
 #define LOCKSTEP_CUDA_CONDITIONAL_SYMBOLS(X)                           \
   X(graph_conditional_handle_create, "cuGraphConditionalHandleCreate", \
     PFN_cuGraphConditionalHandleCreate_v12030)                         \
-  X(graph_add_node, "cuGraphAddNode_v2", PFN_cuGraphAddNode_v12030)    \
-  X(stream_begin_capture_to_graph, "cuStreamBeginCaptureToGraph",      \
-    PFN_cuStreamBeginCaptureToGraph_v12030)                            \
-  X(stream_get_capture_info, "cuStreamGetCaptureInfo_v3", PFN_cuStreamGetCaptureInfo_v12030)
+  X(graph_add_node, "cuGraphAddNode_v2", PFN_cuGraphAddNode_v12030)
 
 #define LOCKSTEP_CUDA_SYMBOLS(X) \
   LOCKSTEP_CUDA_CORE_SYMBOLS(X)  \

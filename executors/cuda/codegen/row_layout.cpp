@@ -1,0 +1,178 @@
+#include "executors/cuda/codegen/row_layout.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "executors/cuda/codegen/scalars.h"
+
+namespace lockstep::cuda {
+namespace {
+
+using plan::ScalarOp;
+
+constexpr std::int64_t kLargestBlock = 1024;
+constexpr std::int64_t kLongestSerialRow = 8;
+// With fewer threads than this, a device is not full.
+constexpr std::int64_t kBusyThreads = kMultiprocessors * 1024;
+constexpr std::int64_t kPacksPerThread = 4;
+// The points that one block takes before rows are split over several. Each sweep of a split row is
+// a launch of its own, so a kernel with several holds out longer.
+constexpr std::int64_t kMostPointsInOneSweep = 16384;
+constexpr std::int64_t kMostPointsInManySweeps = 32768;
+
+std::int64_t distinct_elements(const plan::Access& access, const Shape& domain) {
+  std::int64_t count = 1;
+  for (std::size_t axis = 0; axis < domain.size(); ++axis) {
+    if (access.strides[axis] != 0) count *= domain[axis];
+  }
+  return count;
+}
+
+// Whether the largest load is contiguous from row to row, as in the sum of each column of a matrix.
+bool reads_across_rows(const plan::Kernel& kernel) {
+  if (kernel.outer_rank == 0) return false;
+  bool across = false;
+  std::int64_t largest = 0;
+  for (const plan::Instruction& load : kernel.instructions) {
+    if (load.kind != plan::Instruction::Kind::Load || load.per_row) continue;
+    const std::int64_t size = distinct_elements(load.access, kernel.domain);
+    if (size <= largest) continue;
+    largest = size;
+    across = std::abs(load.access.strides[kernel.outer_rank - 1]) == 1 &&
+             std::abs(load.access.strides.back()) != 1;
+  }
+  return across;
+}
+
+// Enough lanes that each has a few packs, and more while the device would otherwise be idle.
+std::int64_t lanes_wanted(std::int64_t rows, std::int64_t packs, std::int64_t busy_threads) {
+  const std::int64_t to_fill = std::min(packs, ceil_div(busy_threads, rows));
+  return power_of_two_at_least(std::max(ceil_div(packs, kPacksPerThread), to_fill));
+}
+
+RowLayout along_rows(std::int64_t rows, std::int64_t packs, std::optional<std::int64_t> resident) {
+  std::int64_t lanes = lanes_wanted(rows, packs, resident.value_or(kBusyThreads));
+  if (resident && lanes > kWarpSize) {
+    if (2 * rows * kWarpSize > *resident) lanes = kWarpSize;
+    if (lanes > kWarpSize) return {*resident, *resident, true};
+  }
+  if (lanes > kWarpSize) {
+    // The largest blocks pay only where they let a row stay in registers.
+    const std::int64_t needed = power_of_two_at_least(ceil_div(packs, kPacksPerThread));
+    lanes = std::min(lanes, std::clamp(needed, kBlockSize, kLargestBlock));
+    return {lanes, lanes, true};
+  }
+  const std::int64_t all_warps = ceil_div(rows * lanes, kWarpSize) * kWarpSize;
+  return {resident.value_or(std::min(all_warps, kBlockSize / 2)), lanes, false};
+}
+
+RowLayout across_rows(std::int64_t rows, std::int64_t length,
+                      std::optional<std::int64_t> resident) {
+  const std::int64_t columns = std::min(power_of_two_at_least(rows), kWarpSize);
+  const std::int64_t lanes = power_of_two_at_least(ceil_div(length, kLongestSerialRow));
+  const std::int64_t threads =
+      resident.value_or(std::clamp(columns * lanes, kWarpSize, kBlockSize));
+  return {threads, threads / columns, true};
+}
+
+// Orders floats as integers, with NaN beyond the end that `op` looks for.
+std::string float_redux(ScalarOp op) {
+  return fmt::format(R"(
+      i32 key = __float_as_int(x);
+      key = x != x ? {} : key ^ (key >> 31 & 0x7fffffff);
+      asm volatile("redux.sync.{}.s32 %0, %0, 0xffffffff;" : "+r"(key));
+      x = __int_as_float(key ^ (key >> 31 & 0x7fffffff));)",
+                     op == ScalarOp::Max ? "0x7fffffff" : "~0x7fffffff", name_of(op));
+}
+
+std::string integer_redux(ScalarOp op, DType dtype) {
+  const bool is_signed = is_signed_integer(dtype);
+  return fmt::format(R"(
+      {} word = x;
+      asm volatile("redux.sync.{}.{} %0, %0, 0xffffffff;" : "+r"(word));
+      x = word;)",
+                     is_signed ? "i32" : "u32", name_of(op), is_signed ? "s32" : "u32");
+}
+
+// Combines `x` over the `count` threads of a warp that lie `distance` apart.
+std::string within_warp(ModuleSource& module, ScalarOp op, DType dtype, std::int64_t count,
+                        std::int64_t distance) {
+  if (count == 1) return "";
+  const bool has_redux = size_of(dtype) <= 4 && op != ScalarOp::Mul &&
+                         !(is_float(dtype) && op == ScalarOp::Add) && count == kWarpSize;
+  if (has_redux && module.passes(kWarpReduction)) {
+    return is_float(dtype) ? float_redux(op) : integer_redux(op, dtype);
+  }
+  return fmt::format(R"(
+      #pragma unroll
+      for (int apart = {}; apart >= {}; apart /= 2) {{
+        const {} other = __shfl_xor_sync(~0u, +x, apart);
+        x = {};
+      }})",
+                     count * distance / 2, distance, computed_type(dtype),
+                     cuda::apply(module, op, dtype, "x", "other"));
+}
+
+std::string across_warps(ModuleSource& module, const RowLayout& layout, ScalarOp op, DType dtype) {
+  const std::int64_t columns = layout.rows_per_block();
+  const std::int64_t warps = layout.threads / kWarpSize;
+  Code code;
+  code.line("__shared__ {} of_warp[{}][{}];", computed_type(dtype), warps, columns);
+  code.line("const int lane = threadIdx.x % 32, column = lane % {};", columns);
+  code.text("if (lane == column) of_warp[threadIdx.x / 32][column] = x;\n__syncthreads();");
+  if (columns == 1) {
+    code.line("x = of_warp[lane % {}][0];", warps);
+    code.text(within_warp(module, op, dtype, warps, 1));
+  } else {
+    code.line("x = of_warp[0][column];\nfor (int warp = 1; warp < {}; ++warp) x = {};", warps,
+              cuda::apply(module, op, dtype, "x", "of_warp[warp][column]"));
+  }
+  code.text("__syncthreads();");
+  return code.indented();
+}
+
+}  // namespace
+
+RowLayout choose_row_layout(const ModuleSource& module, const plan::Kernel& kernel,
+                            std::int64_t width, std::size_t sweeps) {
+  const std::int64_t rows = kernel.rows();
+  const std::int64_t length = kernel.row_length();
+  const std::optional<std::int64_t> resident = module.resident_threads;
+  const bool across = reads_across_rows(kernel);
+
+  RowLayout layout;
+  if (length <= kLongestSerialRow || (across && rows >= resident.value_or(kBusyThreads))) {
+    layout.threads = resident.value_or(std::min(rows, kBlockSize / 2));
+  } else {
+    layout = across ? across_rows(rows, length, resident)
+                    : along_rows(rows, ceil_div(length, width), resident);
+  }
+  layout.width = across ? 1 : width;
+
+  const std::int64_t blocks = ceil_div(rows, layout.rows_per_block());
+  const std::int64_t most_points = sweeps > 1 ? kMostPointsInManySweeps : kMostPointsInOneSweep;
+  const std::int64_t packs = ceil_div(length, layout.width);
+  if (!resident && layout.interleaved && blocks < kMultiprocessors * (sweeps > 1 ? 1 : 4) &&
+      length * layout.rows_per_block() > most_points) {
+    layout.lanes = kBlockSize / layout.rows_per_block();
+    layout.threads = kBlockSize;
+    layout.parts = std::min(ceil_div(packs, layout.lanes * kPacksPerThread),
+                            ceil_div(2 * kBusyThreads / kBlockSize, blocks));
+  }
+  layout.turns = ceil_div(packs, layout.lanes * layout.parts);
+  return layout;
+}
+
+std::string combine_lanes(ModuleSource& module, const RowLayout& layout, ScalarOp op, DType dtype) {
+  const std::string_view type = computed_type(dtype);
+  const std::int64_t distance = layout.interleaved ? layout.rows_per_block() : 1;
+  const std::string name =
+      fmt::format("{}_{}_over_{}x{}", name_of(op), type, layout.lanes, distance);
+  std::string body =
+      within_warp(module, op, dtype, std::min(layout.lanes, kWarpSize / distance), distance);
+  if (layout.lanes * distance > kWarpSize) body += "\n" + across_warps(module, layout, op, dtype);
+  return module.define(
+      name, fmt::format("HELPER {0} {1}({0} x) {{\n{2}\nreturn x;\n}}", type, name, body));
+}
+
+}  // namespace lockstep::cuda

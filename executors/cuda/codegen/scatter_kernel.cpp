@@ -1,0 +1,86 @@
+#include "executors/cuda/codegen/kernels.h"
+#include "executors/cuda/codegen/scalars.h"
+
+namespace lockstep::cuda {
+namespace {
+
+using plan::Instruction;
+using plan::ScalarOp;
+
+Launch write_conversion(ModuleSource& module, BufferId from, BufferId to, std::string_view label) {
+  plan::Kernel kernel{.domain = {module.buffer(from).size}, .outer_rank = 1};
+  const plan::Access each = plan::row_major(kernel.domain);
+  kernel.instructions = {{.kind = Instruction::Kind::Load,
+                          .dtype = module.buffer(from).dtype,
+                          .buffer = from,
+                          .access = each},
+                         {.kind = Instruction::Kind::Map,
+                          .dtype = module.buffer(to).dtype,
+                          .op = ScalarOp::Cast,
+                          .operands = {0, -1, -1}}};
+  kernel.stores = {{.buffer = to, .access = each, .value = 1}};
+  return write_map(module, kernel, label);
+}
+
+// Combines `update` into `*place`, atomically.
+void write_atomic_update(KernelSource& source, ScalarOp op, DType dtype) {
+  ModuleSource& module = source.module();
+  const DType word = size_of(dtype) == 8 ? DType::U64 : DType::U32;
+  // The f32 atomicAdd flushes subnormals, which a plain sum keeps.
+  if (op == ScalarOp::Add && dtype != DType::F32) {
+    return source.line("atomicAdd(({0}*)place, ({0})update);",
+                       computed_type(is_float(dtype) ? dtype : word));
+  }
+  if (op != ScalarOp::Mul && is_integer(dtype)) {
+    return source.line("atomic{}(place, update);", op == ScalarOp::Max ? "Max" : "Min");
+  }
+  if (op == ScalarOp::Add) {
+    source.text("if (fabsf(update) >= 0x1p-100f) {\natomicAdd(place, update);\nreturn;\n}");
+  }
+  source.line(R"(
+      for ({word} seen = *(volatile {word}*)place;;) {{
+        const {type} old = {from_word}, next = {combined};
+        const {word} found = atomicCAS(({word}*)place, seen, {to_word});
+        if (found == seen) break;
+        seen = found;
+      }})",
+              fmt::arg("word", computed_type(word)), fmt::arg("type", computed_type(dtype)),
+              fmt::arg("from_word", bitcast(module, word, dtype, "seen")),
+              fmt::arg("combined", cuda::apply(module, op, dtype, "old", "update")),
+              fmt::arg("to_word", bitcast(module, dtype, word, "next")));
+}
+
+Launch write_updates(ModuleSource& module, const plan::Scatter& scatter, std::string_view label) {
+  const DType dtype = module.buffer(scatter.target).dtype;
+  KernelSource source(module, label);
+  source.thread_per_item(module.buffer(scatter.positions).size);
+  source.line("const u64 position = {}[item];", source.reads(scatter.positions));
+  source.line("if (position >= {}) return;", module.buffer(scatter.target).size);
+  source.line("{}* place = {} + position;", stored_type(dtype), source.writes(scatter.target));
+  const std::string update = source.reads(scatter.updates) + "[item]";
+  if (scatter.combine) {
+    source.line("const {} update = {};", computed_type(dtype),
+                widen(module, module.buffer(scatter.updates).dtype, update));
+    write_atomic_update(source, *scatter.combine, dtype);
+  } else {
+    // Replacements may collide, and volatile stores are allowed to.
+    source.line("*(volatile {}*)place = {};", stored_type(dtype), update);
+  }
+  return source.finish();
+}
+
+}  // namespace
+
+Launches write_scatter(ModuleSource& module, const plan::Scatter& scatter, std::string_view label) {
+  const DType dtype = module.buffer(scatter.target).dtype;
+  if (!scatter.combine || size_of(dtype) >= 4) return {write_updates(module, scatter, label)};
+  // Atomics work on whole words, and f16 and bf16 accumulate in f32.
+  plan::Scatter wide = scatter;
+  wide.target = module.add_workspace(is_half(dtype) ? DType::F32 : DType::I32,
+                                     module.buffer(scatter.target).size);
+  return {write_conversion(module, scatter.target, wide.target, label),
+          write_updates(module, wide, label),
+          write_conversion(module, wide.target, scatter.target, label)};
+}
+
+}  // namespace lockstep::cuda

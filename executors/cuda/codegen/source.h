@@ -1,0 +1,136 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <bit>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "executors/cuda/gates.h"
+#include "executors/cuda/schedule.h"
+
+namespace lockstep::cuda {
+
+using plan::BufferId;
+using Launches = std::vector<Launch>;
+
+inline constexpr std::int64_t kWarpSize = 32;
+inline constexpr std::int64_t kBlockSize = 256;
+inline constexpr std::int64_t kPackBytes = 16;
+// Launches are sized for an H100, whatever the device, so that code depends on the SM alone.
+inline constexpr std::int64_t kMultiprocessors = 132;
+
+constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+constexpr std::int64_t power_of_two_at_least(std::int64_t value) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
+}
+constexpr std::int64_t width_of(DType dtype) { return static_cast<std::int64_t>(size_of(dtype)); }
+
+// How generated code spells a type in memory, where bool, f16 and bf16 are bits, and in arithmetic.
+std::string_view stored_type(DType dtype);
+std::string_view computed_type(DType dtype);
+
+// Lines of CUDA C++, which are indented by their braces at the end.
+class Code {
+ public:
+  template <typename... Args>
+  void line(fmt::format_string<Args...> format, Args&&... args) {
+    text(fmt::vformat(format, fmt::make_format_args(args...)));
+  }
+  void text(std::string_view lines);
+  std::string indented() const;
+
+ private:
+  std::string text_;
+};
+
+// The one module that holds all of a plan's kernels, and the schedule that they add to.
+class ModuleSource {
+ public:
+  ModuleSource(Schedule& schedule, const Target& target) : schedule_(schedule), target_(target) {}
+
+  const Target& target() const { return target_; }
+  const plan::Buffer& buffer(BufferId id) const;
+  const std::string& kernel_name(std::size_t kernel) const;
+  BufferId add_workspace(DType dtype, std::int64_t size);
+  BufferId add_tickets(std::int64_t count);
+  BufferId trips_left();
+
+  // Whether to take the gate's native route. The route taken is reported.
+  bool passes(const Gate& gate, bool wanted = true);
+  bool passes_with_tf32();
+  // Puts a helper into the module unless it is there already, and gives its name back.
+  std::string define(std::string name, std::string_view definition);
+  // Equal kernels are added once.
+  std::size_t add_kernel(std::string_view label, const std::string& qualifiers,
+                         const std::string& parameters_and_body);
+  std::string source() const;
+
+  // While set, kernels are device functions that one block of this size calls, a block at a time.
+  std::optional<std::int64_t> resident_threads;
+  // While set, the kernel that stores this buffer passes it to its WHILE node, and clears this.
+  std::optional<BufferId> loop_condition;
+
+ private:
+  Schedule& schedule_;
+  const Target& target_;
+  std::set<std::string, std::less<>> defined_;
+  std::map<std::string, std::size_t> kernels_;
+  Code helpers_;
+  Code kernel_text_;
+};
+
+// One kernel being written. Its body sees `block`, and the index types I and U.
+class KernelSource : public Code {
+ public:
+  KernelSource(ModuleSource& module, std::string_view label) : module_(module), label_(label) {}
+
+  ModuleSource& module() const { return module_; }
+
+  // These give the name of a parameter.
+  std::string reads(BufferId buffer) { return pointer(buffer, false); }
+  std::string writes(BufferId buffer) { return pointer(buffer, true); }
+  std::string integer(std::int64_t value);
+  // An expression for whether all these buffers start at a multiple of kPackBytes.
+  std::string are_aligned(const std::vector<BufferId>& buffers);
+  // To follow each store of one element.
+  void stored(BufferId buffer, std::string_view value);
+
+  void constant(std::string_view name, std::int64_t value);
+  void alias(std::string_view name, std::string_view type);
+  // Widens I and U to 64 bits if an index of this magnitude needs it.
+  void indexes_up_to(std::int64_t magnitude);
+
+  // Gives each of `count` items a thread, numbered `item`, and sets the launch's size.
+  void thread_per_item(std::int64_t count);
+  void set_grid(std::int64_t blocks, std::int64_t threads);
+  Launch finish();
+
+ private:
+  struct Parameter {
+    Argument argument;
+    bool is_written = false;
+  };
+
+  std::string add_parameter(Argument argument, bool is_written = false);
+  std::string pointer(BufferId buffer, bool is_written);
+  bool pointers_may_alias() const;
+  std::string parameter_list() const;
+
+  ModuleSource& module_;
+  std::string label_;
+  std::vector<Parameter> parameters_;
+  bool has_wide_indices_ = false;
+  std::int64_t blocks_ = 1;
+  std::int64_t threads_ = 1;
+};
+
+}  // namespace lockstep::cuda
