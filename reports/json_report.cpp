@@ -69,6 +69,19 @@ struct Reader {
 template <typename T, typename Record>
 concept Is = std::is_same_v<std::remove_const_t<T>, Record>;
 
+void fields(auto& io, Is<ErrorPicture> auto& picture) {
+  io.always("histogram", picture.histogram);
+  io.always("shape", picture.shape);
+  io.always("map", picture.map);
+}
+
+void fields(auto& io, Is<GraphNode> auto& node) {
+  io.always("op", node.op);
+  io.always("name", node.name);
+  io.optional("depth", node.depth);
+  io.optional("sources", node.sources);
+}
+
 void fields(auto& io, Is<Mismatch> auto& mismatch) {
   io.always("run", mismatch.run);
   io.always("output", mismatch.output);
@@ -79,6 +92,7 @@ void fields(auto& io, Is<Mismatch> auto& mismatch) {
   io.always("elements", mismatch.element_count);
   io.optional("spreads", mismatch.spreads);
   io.optional("ulps", mismatch.ulps);
+  io.optional("picture", mismatch.picture);
 }
 
 void fields(auto& io, Is<Result> auto& result) {
@@ -141,6 +155,7 @@ void fields(auto& io, Is<CaseInfo> auto& info) {
   io.optional("doc", info.doc);
   io.always("operators", info.operators);
   io.always("types", info.types);
+  io.optional("graph", info.graph);
 }
 
 void fields(auto& io, Is<Coverage> auto& row) {

@@ -98,7 +98,10 @@ void sort_results(Report& report) {
   report.results = std::move(sorted);
 
   std::map<std::string, CaseInfo> cases;
-  for (CaseInfo& info : report.cases) cases.try_emplace(info.name, info);
+  for (CaseInfo& info : report.cases) {
+    CaseInfo& kept = cases[info.name];
+    if (kept.operators.empty() || !info.graph.empty()) kept = std::move(info);
+  }
   report.cases.clear();
   for (auto& [name, info] : cases) report.cases.push_back(std::move(info));
   const std::set<std::string> errors(report.input_errors.begin(), report.input_errors.end());
@@ -142,6 +145,22 @@ std::string headline(const Report& report) {
   return fmt::format("{}: {}",
                      only_known ? "NO NEW FAILURES" : kWords[static_cast<std::size_t>(conclusion)],
                      join(counts, ", "));
+}
+
+std::string extent(const Report& report) {
+  std::int64_t cells = 0;
+  std::int64_t ran = 0;
+  for (const Result& result : report.results) {
+    cells += result.cells;
+    ran += result.same_as.empty() ? 1 : 0;
+  }
+  std::string text =
+      fmt::format("{}, {}", counted(std::ssize(report.cases), "case"), counted(cells, "cell"));
+  if (ran != cells) text += fmt::format(" ({} distinct)", ran);
+  text += ", matrix " + report.scope.level;
+  const Shard& shard = report.scope.shard;
+  if (shard.count > 1) text += fmt::format(", shard {}/{}", shard.index, shard.count);
+  return text + fmt::format(", {:.1f} s", report.seconds);
 }
 
 std::string device_note(const Environment& environment) {

@@ -41,6 +41,17 @@ struct Cell {
   bool operator==(const Cell&) const = default;
 };
 
+// How large one output's errors are, and where they lie.
+struct ErrorPicture {
+  // Elements by their error as a multiple of what is allowed: none, up to 0.1, 1, 10, 100, 1,000,
+  // 10,000, more, and infinite.
+  std::vector<std::int64_t> histogram;
+  std::vector<std::int64_t> shape;
+  // The last axis runs across and the others down. Each digit is the share of a block's elements
+  // that are wrong, from '0' for none to '9' for all.
+  std::vector<std::string> map;
+};
+
 // The worst element of one wrong output.
 struct Mismatch {
   std::int64_t run = 0;  // from 1
@@ -52,6 +63,7 @@ struct Mismatch {
   std::int64_t element_count = 0;
   std::optional<double> spreads;
   std::optional<double> ulps;
+  std::optional<ErrorPicture> picture;
 };
 
 struct FaultRecord {
@@ -116,12 +128,21 @@ struct Environment {
   std::string tool_digest;  // of the program's file, for a certificate
 };
 
+struct GraphNode {
+  std::string op;  // or "input", "constant" or "output"
+  std::string name;
+  int depth = 0;  // of nesting in Loop, If and Scan
+  std::vector<int> sources;
+};
+
 struct CaseInfo {
   std::string name;
   std::string path;
   std::string doc;
   std::set<std::string> operators;
   std::set<std::string> types;
+  // For a case that failed, if its program is small enough to draw.
+  std::vector<GraphNode> graph;
 };
 
 struct Shard {
@@ -194,6 +215,8 @@ enum class Conclusion : std::uint8_t { Conforms, Fails, BadInput, NothingChecked
 Conclusion conclude(const Report& report);
 // "PASS: 120 pass, 2 unsupported"
 std::string headline(const Report& report);
+// "4 cases, 40 cells (18 distinct), matrix pairwise, 0.3 s"
+std::string extent(const Report& report);
 // Says which devices were not plain hardware. Empty if none was used.
 std::string device_note(const Environment& environment);
 

@@ -61,22 +61,6 @@ std::string details_of(const Result& result) {
   return text;
 }
 
-std::string extent_of(const Report& report) {
-  std::int64_t cells = 0;
-  std::int64_t ran = 0;
-  for (const Result& result : report.results) {
-    cells += result.cells;
-    ran += result.same_as.empty() ? 1 : 0;
-  }
-  std::string text =
-      fmt::format("{}, {}", counted(std::ssize(report.cases), "case"), counted(cells, "cell"));
-  if (ran != cells) text += fmt::format(" ({} distinct)", ran);
-  text += ", matrix " + report.scope.level;
-  const Shard& shard = report.scope.shard;
-  if (shard.count > 1) text += fmt::format(", shard {}/{}", shard.index, shard.count);
-  return text + fmt::format(", {:.1f} s", report.seconds);
-}
-
 // "8 of 9 (not no-driver)"
 std::string coverage_line(const Report& report, std::string_view kind) {
   std::size_t total = 0;
@@ -191,14 +175,14 @@ std::string terminal_text(const Report& report, TerminalStyle style) {
   if (const std::string note = device_note(report.environment); !note.empty()) {
     out << printable(note) << '\n';
   }
-  out << headline(report) << " (" << extent_of(report) << ")\n";
+  out << headline(report) << " (" << extent(report) << ")\n";
   return std::move(out).str();
 }
 
 std::string markdown_text(const Report& report) {
   std::ostringstream out;
   out << "## Lockstep " << headline(report) << "\n\n"
-      << markdown_escape(extent_of(report) + ". " + device_note(report.environment)) << "\n\n";
+      << markdown_escape(extent(report) + ". " + device_note(report.environment)) << "\n\n";
   write_markdown_table(out, report);
   write_markdown_section(out, "Problems", run_problems(report));
   if (report.changes) write_markdown_section(out, "Now passing", report.changes->now_passing);

@@ -15,6 +15,9 @@ std::string junit_text(const Report& report);
 // Short enough for a comment on a pull request.
 std::string markdown_text(const Report& report);
 
+// One page that needs no other file and no network.
+std::string html_text(const Report& report);
+
 struct TerminalStyle {
   bool verbose = false;  // every cell that is not a pass
   bool whole_coverage = false;

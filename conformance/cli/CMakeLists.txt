@@ -11,12 +11,19 @@ target_link_libraries(lockstep PRIVATE lockstep_cli)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/lockstep)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/cases ${PROJECT_BINARY_DIR}/share/lockstep/cases SYMBOLIC)
 
+# lockstep_program_test(NAME SCRIPT [ARGUMENT...]) runs a Python test of the built program.
+function(lockstep_program_test name script)
+  add_test(NAME cli.${name} COMMAND ${LOCKSTEP_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${script}
+                                    ${ARGN})
+  set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT LOCKSTEP=$<TARGET_FILE:lockstep>
+                                              TIMEOUT 1500 SKIP_RETURN_CODE 77)
+endfunction()
+
 if(LOCKSTEP_BUILD_TESTS)
   foreach(group MainJob BadInput OneCase Matrix Gates Certificates Suite FullSuite)
-    add_test(NAME cli.${group} COMMAND ${LOCKSTEP_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/cli_test.py
-                                       ${group})
-    set_tests_properties(cli.${group} PROPERTIES ENVIRONMENT LOCKSTEP=$<TARGET_FILE:lockstep>
-                                                 TIMEOUT 1500)
+    lockstep_program_test(${group} cli_test.py ${group})
   endforeach()
+  lockstep_program_test(Page page_test.py)
   set_tests_properties(cli.FullSuite PROPERTIES LABELS long)
+  set_tests_properties(cli.Page PROPERTIES LABELS download)
 endif()

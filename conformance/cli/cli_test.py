@@ -278,7 +278,7 @@ class BadInput(Base):
 
     def test_an_unwritable_report_is_refused_before_the_run(self):
         endless = [self.write("endless.json", ENDLESS), f"--max-trips={10**15}"]
-        for option in ["--json", "--junit", "--markdown", "--write-baseline"]:
+        for option in ["--json", "--junit", "--html", "--markdown", "--write-baseline"]:
             self.lockstep("check", *endless, option, "no/such/file", status=2, says="no/such/file")
 
 

@@ -121,6 +121,7 @@ reports::Report check_interactively(runner::CheckOptions options) {
 Publisher::Publisher(Options& options)
     : files_{{"--json FILE", "Write the whole report; - is standard output", reports::json_text},
              {"--junit FILE", "Write JUnit XML", reports::junit_text},
+             {"--html FILE", "Write a page to explore the report in", reports::html_text},
              {"--markdown FILE", "Write a summary for a pull request", reports::markdown_text}} {
   for (File& file : files_) options.option(file.usage, file.path, file.help);
   options.option("--baseline FILE", baseline_path_,

@@ -7,6 +7,7 @@
 #include "conformance/cli/commands.h"
 #include "conformance/cli/common.h"
 #include "conformance/runner/bundle.h"
+#include "conformance/runner/pictures.h"
 #include "conformance/runner/prepared_case.h"
 #include "conformance/runner/repro.h"
 #include "program/convert.h"
@@ -155,6 +156,7 @@ int compare_command(Options& options) {
 
   reports::Report report{.environment = {runner::lockstep_version()}, .scope = {"defaults"}};
   report.cases = {runner::describe_case(test_case)};
+  report.cases.front().graph = runner::draw_program(test_case.program);
   reports::Result& result = report.results.emplace_back(
       reports::Result{.case_name = test_case.name, .cell = {"recorded"}, .judged_as_tf32 = tf32});
   result.repro = reports::shell_command({runner::program_word(), "compare", fs::absolute(path),

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "conformance/runner/bundle.h"
+#include "conformance/runner/pictures.h"
 #include "conformance/runner/pool.h"
 #include "conformance/runner/repro.h"
 #include "conformance/runner/slice_check.h"
@@ -48,19 +49,15 @@ class Lane {
  public:
   Lane(Runner& runner, PreparedCase& prepared, const CheckOptions& options,
        const matrix::Schedule& schedule, const std::string& path)
-      : slices_(runner, prepared, schedule,
+      : runner_(runner),
+        prepared_(prepared),
+        options_(options),
+        path_(path),
+        slices_(runner, prepared, schedule,
                 {.confirm_failures = true,
                  .thorough_faults = !options.selection.faults.empty() && schedule.is_handful(),
                  .only_call = options.only_call},
-                options.dedup, [&, this](CheckedCell& checked) {
-                  reports::Result& result = checked.result;
-                  result.repro = repro_command(path, result, options.runner);
-                  if (is_failure(result.verdict) && !options.bundle_folder.empty() &&
-                      result.same_as.empty() && bundled_.insert(result.cell.target()).second) {
-                    result.bundle = write_bundle(options.bundle_folder, runner, prepared, checked);
-                  }
-                  (*tell_)(result);
-                }) {}
+                options.dedup, [this](CheckedCell& checked) { finish(checked); }) {}
 
   void check(std::size_t case_index, const matrix::Slice& slice, const Tell& tell) {
     tell_ = &tell;
@@ -68,10 +65,32 @@ class Lane {
   }
 
  private:
+  void finish(CheckedCell& checked) {
+    reports::Result& result = checked.result;
+    result.repro = repro_command(path_, result, options_.runner);
+    if (is_failure(result.verdict) && failed_targets_.insert(result.cell.target()).second) {
+      if (failed_targets_.size() == 1) tell_graph();
+      if (!options_.bundle_folder.empty()) {
+        result.bundle = write_bundle(options_.bundle_folder, runner_, prepared_, checked);
+      }
+    }
+    (*tell_)(result);
+  }
+
+  void tell_graph() const {
+    reports::CaseInfo info = describe_case(prepared_.source());
+    info.path = path_;
+    info.graph = draw_program(prepared_.source().program);
+    (*tell_)(info);
+  }
+
+  Runner& runner_;
+  PreparedCase& prepared_;
+  const CheckOptions& options_;
+  const std::string& path_;
   SliceCheck slices_;
   const Tell* tell_ = nullptr;
-  // The first failure on each backend and device is enough.
-  std::set<std::string> bundled_;
+  std::set<std::string> failed_targets_;
 };
 
 }  // namespace

@@ -81,7 +81,7 @@ class Collector {
       progress.failures += is_failure(result->verdict) ? 1 : 0;
       part.results.push_back(std::move(*result));
     } else if (auto* info = std::get_if<reports::CaseInfo>(&news)) {
-      if (part.cases.empty()) part.cases.push_back(std::move(*info));
+      if (part.cases.empty() || !info->graph.empty()) part.cases = {std::move(*info)};
     } else {
       part.input_errors.push_back(std::get<BadCase>(news).message);
     }

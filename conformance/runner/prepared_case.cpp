@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "conformance/runner/pictures.h"
+
 namespace lockstep::runner {
 namespace {
 
@@ -22,23 +24,6 @@ void describe_graph(const Graph& graph, reports::CaseInfo& info) {
     }
   }
 }
-
-// Keeps the first failure, or else the first doubt.
-void record(const oracle::Judgement& judgement, std::size_t run, std::string_view basis,
-            reports::Result& result) {
-  const bool failed = judgement.outcome == oracle::Outcome::Fail;
-  if (judgement.outcome == oracle::Outcome::Pass || result.verdict == Verdict::Fail) return;
-  if (!failed && result.verdict == Verdict::Inconclusive) return;
-  result.verdict = failed ? Verdict::Fail : Verdict::Inconclusive;
-  result.message = fmt::format("run {}{}: {}", run + 1, basis, judgement.message);
-  for (const oracle::Mismatch& worst : judgement.mismatches) {
-    result.mismatches.push_back({static_cast<std::int64_t>(run + 1), worst.output, worst.index,
-                                 worst.expected, worst.actual, worst.wrong_count,
-                                 worst.element_count, worst.spreads, worst.ulps});
-  }
-}
-
-constexpr std::string_view kAgainstExpect = ", against the case's expected values";
 
 }  // namespace
 
@@ -72,28 +57,45 @@ void PreparedCase::judge(const std::vector<Bindings>& outputs, oracle::Precision
                          reports::Result& result) {
   result.verdict = Verdict::Pass;
   for (std::size_t run = 0; run < std::min(outputs.size(), expectations_.size()); ++run) {
-    record(expectations_[run].judge(outputs[run], precision), run, "", result);
-    const Bindings& expect = case_->runs[run].expect;
-    if (result.verdict != Verdict::Fail && !expect.empty()) {
-      record(expectations_[run].judge_against(outputs[run], expect, case_->expect_is_rounded,
-                                              precision),
-             run, kAgainstExpect, result);
-    }
-    if (result.verdict == Verdict::Fail) return;
+    judge_run(run, Basis::Reference, outputs[run], precision, result);
+    if (!case_->runs[run].expect.empty())
+      judge_run(run, Basis::Expect, outputs[run], precision, result);
   }
 }
 
 void PreparedCase::judge_reference(reports::Result& result) {
   result.verdict = Verdict::Pass;
   for (std::size_t run = 0; run < expectations_.size(); ++run) {
-    oracle::Expectation& expectation = expectations_[run];
-    const Bindings& expect = case_->runs[run].expect;
-    if (expect.empty()) {
-      record(expectation.judge(expectation.outputs()), run, "", result);
-    } else {
-      record(expectation.judge_against(expectation.outputs(), expect, case_->expect_is_rounded),
-             run, kAgainstExpect, result);
-    }
+    // Held to itself, the reference cannot be wrong, but it may leave nothing to check.
+    const Basis basis = case_->runs[run].expect.empty() ? Basis::Reference : Basis::Expect;
+    judge_run(run, basis, expectations_[run].outputs(), {}, result);
+  }
+}
+
+// Keeps the first failure, or else the first doubt.
+void PreparedCase::judge_run(std::size_t run, Basis basis, const Bindings& actual,
+                             oracle::Precision precision, reports::Result& result) {
+  if (result.verdict == Verdict::Fail) return;
+  oracle::Expectation& expectation = expectations_[run];
+  const Bindings& expect = case_->runs[run].expect;
+  const bool rounded = case_->expect_is_rounded;
+  const oracle::Judgement judgement =
+      basis == Basis::Expect ? expectation.judge_against(actual, expect, rounded, precision)
+                             : expectation.judge(actual, precision);
+  const bool failed = judgement.outcome == oracle::Outcome::Fail;
+  if (judgement.outcome == oracle::Outcome::Pass || (!failed && result.verdict != Verdict::Pass))
+    return;
+  result.verdict = failed ? Verdict::Fail : Verdict::Inconclusive;
+  result.message = fmt::format("run {}: {}", run + 1, judgement.message);
+  for (const oracle::Mismatch& worst : judgement.mismatches) {
+    const Tensor& output = actual.at(worst.output);
+    const Tensor* expected = basis == Basis::Expect ? &expect.at(worst.output) : nullptr;
+    result.mismatches.push_back(
+        {static_cast<std::int64_t>(run + 1), worst.output, worst.index, worst.expected,
+         worst.actual, worst.wrong_count, worst.element_count, worst.spreads, worst.ulps,
+         draw_errors(
+             expectation.relative_errors(worst.output, output, precision, expected, rounded),
+             output.shape())});
   }
 }
 

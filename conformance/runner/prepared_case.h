@@ -35,6 +35,10 @@ class PreparedCase {
   void judge_reference(reports::Result& result);
 
  private:
+  enum class Basis { Reference, Expect };
+  void judge_run(std::size_t run, Basis basis, const Bindings& actual, oracle::Precision precision,
+                 reports::Result& result);
+
   // Expectations may refer to it, so it stays put when this object moves.
   std::unique_ptr<const Case> case_;
   std::shared_ptr<const Workload> workload_;

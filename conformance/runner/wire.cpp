@@ -42,9 +42,11 @@ void load(In& in, std::shared_ptr<const lockstep::Graph>& graph);
 LOCKSTEP_SEND_WHOLE(lockstep::Dimension, size, symbol)
 LOCKSTEP_SEND_WHOLE(lockstep::TensorType, dtype, dimensions)
 LOCKSTEP_SEND_WHOLE(lockstep::reports::Cell, backend, device, flags, fault, defect)
-LOCKSTEP_SEND_WHOLE(lockstep::reports::CaseInfo, name, path, doc, operators, types)
+LOCKSTEP_SEND_WHOLE(lockstep::reports::GraphNode, op, name, depth, sources)
+LOCKSTEP_SEND_WHOLE(lockstep::reports::CaseInfo, name, path, doc, operators, types, graph)
+LOCKSTEP_SEND_WHOLE(lockstep::reports::ErrorPicture, histogram, shape, map)
 LOCKSTEP_SEND_WHOLE(lockstep::reports::Mismatch, run, output, index, expected, actual, wrong_count,
-                    element_count, spreads, ulps)
+                    element_count, spreads, ulps, picture)
 LOCKSTEP_SEND_WHOLE(lockstep::reports::FaultRecord, fired, eligible, struck, failing)
 LOCKSTEP_SEND_WHOLE(lockstep::reports::Result, case_name, cell, effective_flags, verdict, routes,
                     message, repro, mismatches, notices, unread_flags, counters, fault,
