@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "program/tensor.h"
-#include "reference/matrix_tile.h"
+#include "reference/vector_loops.h"
 
 namespace lockstep::reference {
 namespace {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/vector_loops.h"
+
 namespace lockstep::reference {
 namespace {
 
@@ -18,6 +20,7 @@ void keep_in_range(Value& result) {
   const FloatFormat& format = format_of(result.dtype());
   const double largest = format.largest;
   const double vanishing = format.smallest / 2;
+  if (!any_outside(result.reals(), vanishing, largest)) return;
   for (double& y : result.reals()) {
     const double magnitude = std::abs(y);
     if (magnitude > largest || magnitude <= vanishing) y = round_to(result.dtype(), y);

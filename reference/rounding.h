@@ -1,9 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <limits>
+#include <span>
 
 #include "program/dtype.h"
 
@@ -50,6 +53,23 @@ struct Arithmetic {
   bool sums_exactly(double magnitude, double quantum) const;
 };
 
+// Combines term(x) of each element in several interleaved chains, which a processor overlaps.
+template <typename Combine, typename Term = std::identity>
+double fold(std::span<const double> elements, double neutral, Combine combine, Term term = {}) {
+  std::array<double, 8> chains;
+  chains.fill(neutral);
+  std::size_t i = 0;
+  for (; i + chains.size() <= elements.size(); i += chains.size()) {
+#pragma GCC unroll 8
+    for (std::size_t j = 0; j < chains.size(); ++j)
+      chains[j] = combine(chains[j], term(elements[i + j]));
+  }
+  double result = neutral;
+  for (const double chain : chains) result = combine(result, chain);
+  for (; i < elements.size(); ++i) result = combine(result, term(elements[i]));
+  return result;
+}
+
 // A sum of terms, and how far a correct evaluation in any order can stray from it.
 class Sum {
  public:
@@ -58,6 +78,15 @@ class Sum {
   void add(double term) {
     total_ += term;
     if (arithmetic_.wants_error && term != 0) track(term);
+  }
+  // Adds term(x) for each element.
+  template <typename Term>
+  void add_each(std::span<const double> elements, Term term) {
+    if (!arithmetic_.wants_error) {
+      total_ += fold(elements, 0, std::plus{}, term);
+      return;
+    }
+    for (const double x : elements) add(term(x));
   }
   double value() const {
     // The finite terms may overflow to the other infinity.

@@ -7,6 +7,7 @@
 #include "reference/interpreter.h"
 #include "reference/matrix.h"
 #include "reference/snippet.h"
+#include "reference/vector_loops.h"
 
 namespace lockstep::reference {
 namespace {
@@ -212,6 +213,16 @@ RC_GTEST_PROP(Multiply, AgreesWithThreeLoopsAcrossTileAndBlockEdges, ()) {
   }
   RC_ASSERT(product == expected);
   RC_ASSERT(error == std::vector<double>(product.size(), 0));
+}
+
+TEST(VectorLoops, ExponentialsAgreeWithTheStandardLibrary) {
+  std::vector<double> x;
+  for (double exponent = 3; exponent > -760; exponent -= 0.0731) x.push_back(exponent);
+  std::vector<double> y(x.size());
+  shifted_exponentials(x, 3, y.data());
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    ASSERT_NEAR(y[i], std::exp(x[i] - 3), 0x1p-51 * y[i]) << x[i];
+  }
 }
 
 RC_GTEST_PROP(Sum, CoversAddingInReverseInF32, (const std::vector<short>& numerators)) {

@@ -10,6 +10,12 @@ std::pair<Value, Value> broadcast_operands(const Call& call) {
   return {broadcast_to(a, shape), broadcast_to(b, shape)};
 }
 
+Inexact unwritten(const Call& call, const Shape& shape) {
+  Inexact result{Value::uninitialized(call.output_type(), shape)};
+  result.error.resize(call.arithmetic().wants_error ? result.value.size() : 0);
+  return result;
+}
+
 std::optional<std::int64_t> truncate_to(DType type, double value) {
   const double whole = std::trunc(value);
   const auto highest = static_cast<std::uint64_t>(highest_of(type));

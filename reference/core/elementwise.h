@@ -34,6 +34,14 @@ T extreme(Call& call, bool wants_larger, T a, T b) {
   return (a < b) == wants_larger ? b : a;
 }
 
+// It passes over NaNs.
+inline double largest_of(std::span<const double> elements) {
+  return fold(elements, -kInfinity, [](double a, double b) { return a < b ? b : a; });
+}
+
+// As Call::inexact, for a result whose every element the caller writes.
+Inexact unwritten(const Call& call, const Shape& shape);
+
 // y[i] = function(x[i]), as the node's first result type.
 template <typename T, typename Function>
 Value map(const Call& call, const Value& x, Function function) {

@@ -71,7 +71,7 @@ using IntegerReduction = std::optional<std::int64_t> (*)(Call&, Integers);
 template <typename Term>
 Sum sum_of(Reals row, const Arithmetic& arithmetic, Term term) {
   Sum sum(arithmetic);
-  for (const double x : row) sum.add(term(x));
+  sum.add_each(row, term);
   return sum;
 }
 
@@ -128,8 +128,7 @@ Estimate real_log_sum(Reals row, const Arithmetic& arithmetic) {
 }
 
 Estimate real_log_sum_exp(Reals row, const Arithmetic& arithmetic) {
-  double largest = -kInfinity;
-  for (const double x : row) largest = std::max(largest, x);
+  const double largest = largest_of(row);
   const double shift = std::isfinite(largest) ? largest : 0;
   const Sum sum = sum_of(row, arithmetic, [&](double x) { return std::exp(x - shift); });
   const double exp_error = 8 * arithmetic.working_unit() * sum.value();

@@ -4,6 +4,7 @@
 #include "reference/core/elementwise.h"
 #include "reference/core/families.h"
 #include "reference/core/rows.h"
+#include "reference/vector_loops.h"
 
 namespace lockstep::reference {
 namespace {
@@ -11,11 +12,10 @@ namespace {
 // One row of Softmax or LogSoftmax, shifted by its largest element so that nothing overflows.
 void softmax_row(std::span<const double> x, bool is_log, const Arithmetic& arithmetic, double* y,
                  double* error) {
-  double largest = -kInfinity;
-  for (const double element : x) largest = std::max(largest, element);
-  for (std::size_t i = 0; i < x.size(); ++i) y[i] = std::exp(x[i] - largest);
+  const double largest = largest_of(x);
+  shifted_exponentials(x, largest, y);
   Sum sum(arithmetic);
-  for (std::size_t i = 0; i < x.size(); ++i) sum.add(y[i]);
+  sum.add_each({y, x.size()}, std::identity{});
   const double log_sum = std::log(sum.value());
   const double inverse = 1 / sum.value();
   for (std::size_t i = 0; i < x.size(); ++i) {
@@ -39,7 +39,7 @@ void softmax_row(std::span<const double> x, bool is_log, const Arithmetic& arith
 
 void softmax(Call& call, bool is_log) {
   const Rows rows = Rows::of_softmax(call);
-  Inexact y = call.inexact(rows.elements().shape());
+  Inexact y = unwritten(call, rows.elements().shape());
   for (std::int64_t row = 0; row < rows.count() && rows.length() > 0; ++row) {
     const std::span<const double> x = rows.row<double>(row);
     const std::int64_t start = row * rows.length();
@@ -68,12 +68,10 @@ Moments moments_of(std::span<const double> x, bool centres, double epsilon,
                    const Arithmetic& stash) {
   const auto count = static_cast<double>(x.size());
   Sum sum(stash);
-  if (centres) {
-    for (const double element : x) sum.add(element);
-  }
+  if (centres) sum.add_each(x, std::identity{});
   const double mean = sum.value() / count;
   Sum squares(stash);
-  for (const double element : x) squares.add((element - mean) * (element - mean));
+  squares.add_each(x, [mean](double element) { return (element - mean) * (element - mean); });
   const double variance = squares.value() / count + epsilon;
   Moments moments{mean, 1 / std::sqrt(variance)};
   if (!stash.wants_error) return moments;
@@ -110,7 +108,7 @@ void normalize(Call& call, bool centres) {
   const double unit_in = stash.unit() > format_of(x.dtype()).unit ? stash.unit() : 0;
   const double unit_out = std::max(format_of(x.dtype()).unit, call.arithmetic().unit());
 
-  Inexact y = call.inexact(x.shape());
+  Inexact y = unwritten(call, x.shape());
   Inexact means = call.inexact(rows.reduced_shape(true), 1);
   Inexact inverses = call.inexact(rows.reduced_shape(true), 2);
   for (std::int64_t row = 0; row < rows.count(); ++row) {
