@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "program/graph_walk.h"
 #include "program/place.h"
 #include "program/random.h"
 #include "program/size_limits.h"
@@ -105,10 +106,7 @@ class DomainInference {
   }
 
   void visit(const Node& node) {
-    for (const auto& attribute : node.attributes) {
-      if (const auto* graph = std::get_if<std::shared_ptr<const Graph>>(&attribute.second))
-        visit(**graph);
-    }
+    for_each_graph(node, [&](const Graph& nested) { visit(nested); });
     for (const Rule& rule : kRules) {
       if (rule.op == node.op) narrow(node, rule.operand, rule.domain);
     }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "program/errors.h"
+#include "program/graph_walk.h"
 #include "program/json_case.h"
 #include "program/onnx_format.h"
 #include "program/onnx_proto.h"
@@ -47,10 +48,7 @@ class NameSupply {
   void collect(const Graph& graph) {
     for_each_defined(graph, [&](const std::string& name) { used_.insert(name); });
     for (const Node& node : graph.nodes) {
-      for (const auto& attribute : node.attributes) {
-        if (const auto* nested = std::get_if<std::shared_ptr<const Graph>>(&attribute.second))
-          collect(**nested);
-      }
+      for_each_graph(node, [&](const Graph& nested) { collect(nested); });
     }
   }
 

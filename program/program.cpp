@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "program/errors.h"
+#include "program/graph_walk.h"
 #include "program/operator_table.h"
 
 namespace lockstep {
@@ -118,11 +119,9 @@ std::vector<std::string> names_read(const Node& node) {
   for (const std::string& name : node.inputs) {
     if (!name.empty()) names.push_back(name);
   }
-  for (const auto& [key, value] : node.attributes) {
-    if (const auto* graph = std::get_if<std::shared_ptr<const Graph>>(&value)) {
-      names.insert(names.end(), (*graph)->captures.begin(), (*graph)->captures.end());
-    }
-  }
+  for_each_graph(node, [&](const Graph& graph) {
+    names.insert(names.end(), graph.captures.begin(), graph.captures.end());
+  });
   return names;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "executors/cpu/cpu_backend.h"
+#include "executors/external/external_backends.h"
 #include "program/errors.h"
 #include "program/tensor_type.h"
 #include "reference/interpreter.h"
@@ -46,6 +47,22 @@ std::vector<BackendKind>& registry() {
        .on_device = true,
        .built_in = true,
        .make = [](const BackendSetup& setup) { return make_cuda_backend(setup.cuda); }},
+      {.name = "onnxruntime",
+       .summary = "ONNX Runtime, through its Python package",
+       .make =
+           [](const BackendSetup& setup) {
+             return external::make_python_backend("onnxruntime", setup.python);
+           }},
+      {.name = "python:MODULE",
+       .summary = "A Python module or file with the onnx.backend interface",
+       .make =
+           [](const BackendSetup& setup) {
+             return external::make_python_backend(setup.argument, setup.python);
+           }},
+      {.name = "plugin:FILE.so",
+       .summary = "A shared library that implements lockstep_plugin.h",
+       .make =
+           [](const BackendSetup& setup) { return external::make_plugin_backend(setup.argument); }},
   };
   return kinds;
 }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "conformance/runner/backends.h"
+#include "executors/external/external_backends.h"
 #include "executors/routes.h"
 #include "program/errors.h"
 #include "reports/text.h"
@@ -35,6 +36,8 @@ void record_exceptions(Execution& execution, const Step& step) {
     stop(Stop::BackendError, error);
   } catch (const RunawayLoop& error) {
     stop(Stop::Runaway, error);
+  } catch (const external::BackendCrash& error) {
+    stop(Stop::Crash, error);
   } catch (const std::exception& error) {
     stop(Stop::OtherException, error);
   }
