@@ -50,8 +50,9 @@ constexpr Defect kDefects[] = {
     defect("warm-up-run", "The first launch of each graph runs it twice.", {.calls = kWarmUpRun}),
     defect("work-left-out", "A graph's first kernel runs in its first launch only.",
            {.calls = kWorkLeftOut}),
-    defect("scratch-survives", "Each memset runs once, and is skipped on replay.",
-           {.calls = kScratchSurvives}),
+    defect("scratch-survives",
+           "A counter that should wrap to zero for the next launch keeps counting.",
+           {.ptx_pattern = R"(atom[.a-z]*\.inc\.u32[^;]*\], *([^;]*);)", .ptx_replacement = "-1"}),
     // Ordering and copies.
     defect("dropped-edge", "A node with several dependencies loses the last of them.",
            {.calls = kDroppedEdge}),
@@ -62,6 +63,7 @@ constexpr Defect kDefects[] = {
            {.graph = virtual_gpu::kEarlyFree}),
     defect("short-copy", "An upload of over 16 bytes stops at the last multiple of 16.",
            {.calls = kShortCopy}),
+    defect("skipped-memset", "Memsets to zero are skipped.", {.calls = kSkippedMemset}),
     // Control flow.
     defect("extra-trip", "A WHILE node runs one trip too many.",
            {.graph = virtual_gpu::kExtraTrip}),
@@ -95,6 +97,9 @@ constexpr Defect kDefects[] = {
            {.machine = ptx::kRoundHalfAway}),
     defect("flipped-low-bit", "One thread of each launch flips the low bit of what it stores.",
            {.machine = ptx::kFlippedLowBit}),
+    // Code generation.
+    defect("dropped-clip-bound", "The upper bound of a clip to 6, as in ReLU6, is lost.",
+           {.ptx_pattern = R"((0f40C00000))", .ptx_replacement = "0f7F800000"}),
     // Integers and indices.
     defect("narrow-int64", "64-bit products and quotients keep 32 bits.",
            {.machine = ptx::kNarrowInt64}),

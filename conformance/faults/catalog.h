@@ -27,7 +27,7 @@ enum CallDefect : std::uint32_t {
   kShortCopy = 1U << 6,
   kWarmUpRun = 1U << 7,
   kWorkLeftOut = 1U << 8,
-  kScratchSurvives = 1U << 9,
+  kSkippedMemset = 1U << 9,
   kEarlySynchronize = 1U << 10,
   kHostLoopStops = 1U << 11,
   kIgnoredWait = 1U << 12,
@@ -38,9 +38,9 @@ struct Mechanism {
   std::uint32_t calls = 0;    // CallDefect bits
   std::uint32_t graph = 0;    // virtual_gpu::GraphDefect bits
   std::uint32_t machine = 0;  // ptx::Defect bits
-  // A replacement made throughout the PTX of each module that is loaded.
-  std::string_view ptx_from;
-  std::string_view ptx_to;
+  // In the PTX of each module, the first group of each match of this POSIX pattern is replaced.
+  const char* ptx_pattern = nullptr;
+  std::string_view ptx_replacement;
   int min_sm = 0;
   int max_sm = 9999;
 };

@@ -89,6 +89,19 @@ TEST_F(Observing, TheDigestFollowsTheCallsAndNotTheirArguments) {
   EXPECT_NE(digest(1, 1), digest(1, 2));
 }
 
+TEST_F(Observing, TheCallersMemoryIsNeitherSeenNorStruck) {
+  const Observations before = session_->observe();
+  session_->inject({"out-of-memory"});
+  int value = 5;
+  const std::uint64_t address = session_->upload(std::as_bytes(std::span(&value, 1)));
+  EXPECT_EQ(session_->observe().call_digest, before.call_digest);
+  ok(launch(call("add", address, 1), stream_));
+  ok(cuStreamSynchronize(stream_));
+  session_->download(address, std::as_writable_bytes(std::span(&value, 1)));
+  EXPECT_EQ(value, 6);
+  EXPECT_EQ(session_->observe().live_resources, before.live_resources);
+}
+
 using Faults = virtual_gpu::DriverFixture;
 
 TEST_F(Faults, AMissingConditionalKernelSparesOtherModules) {

@@ -45,6 +45,10 @@ const std::filesystem::path& Session::driver_library() const { return fault_laye
 int Session::sm() const { return sm_; }
 Observations Session::observe() const { return layer_.observe(); }
 void Session::inject(const Injection& injection) { layer_.inject(injection); }
+std::uint64_t Session::upload(std::span<const std::byte> bytes) { return layer_.upload(bytes); }
+void Session::download(std::uint64_t address, std::span<std::byte> bytes) {
+  layer_.download(address, bytes);
+}
 bool Session::process_is_spent() const { return layer_.real_driver_is_spent(); }
 
 }  // namespace lockstep::faults

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -70,6 +72,12 @@ class Session {
   Observations observe() const;
   // Replaces the injection, keeping the client's handles and the counters.
   void inject(const Injection& injection);
+
+  // Device memory in the primary context, to bind as a client's inputs and outputs. It lasts as
+  // long as the session, is not observed, and meets no fault. Both throw std::runtime_error.
+  std::uint64_t upload(std::span<const std::byte> bytes);
+  void download(std::uint64_t address, std::span<std::byte> bytes);
+
   // A real driver holds a sticky error, so this process can run no further session.
   bool process_is_spent() const;
 

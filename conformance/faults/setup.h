@@ -36,6 +36,8 @@ class Layer {
   virtual void close() = 0;
   virtual void inject(const Injection& injection) = 0;
   virtual Observations observe() = 0;
+  virtual std::uint64_t upload(std::span<const std::byte> bytes) = 0;
+  virtual void download(std::uint64_t address, std::span<std::byte> bytes) = 0;
   virtual bool real_driver_is_spent() = 0;
 
  protected:

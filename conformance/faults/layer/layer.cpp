@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "conformance/faults/layer/caller_memory.h"
 #include "conformance/faults/layer/injector.h"
 #include "conformance/faults/layer/journal.h"
 #include "conformance/faults/layer/saboteur.h"
@@ -216,12 +217,26 @@ class FaultLayer final : public Layer {
   void open(const Setup& setup) override {
     std::call_once(environment_read_, [] {});
     const WrappedDriver& driver = start(setup);
-    if (!setup.is_virtual && warm_gpus_.insert(setup.ordinal).second) keep_warm(driver, setup);
+    caller_memory_.emplace(driver, setup.ordinal);
+    // Creating a real context is slow, so one is kept from session to session.
+    if (setup.is_virtual) return;
+    const auto [keeper, is_new] = warm_gpus_.try_emplace(setup.ordinal, driver, setup.ordinal);
+    if (is_new) keeper->second.upload({});
   }
 
-  void close() override { interposer_.reset(); }
+  void close() override {
+    caller_memory_.reset();
+    interposer_.reset();
+  }
+
   void inject(const Injection& injection) override { interposer_->inject(injection); }
   Observations observe() override { return interposer_->observe(); }
+  std::uint64_t upload(std::span<const std::byte> bytes) override {
+    return caller_memory_->upload(bytes);
+  }
+  void download(std::uint64_t address, std::span<std::byte> bytes) override {
+    caller_memory_->download(address, bytes);
+  }
   bool real_driver_is_spent() override { return Interposer::driver_is_spent(); }
 
   CUresult handle(const Call& call) {
@@ -248,18 +263,10 @@ class FaultLayer final : public Layer {
     }
   }
 
-  // Creating a real context is slow, so one is kept from session to session.
-  static void keep_warm(const WrappedDriver& driver, const Setup& setup) {
-    CUdevice device = 0;
-    CUcontext context = nullptr;
-    driver.call("cuInit", 0);
-    driver.call("cuDeviceGet", &device, setup.ordinal);
-    driver.call("cuDevicePrimaryCtxRetain", &context, device);
-  }
-
   std::once_flag environment_read_;
   std::map<std::string, WrappedDriver> drivers_;
-  std::set<int> warm_gpus_;
+  std::map<int, CallerMemory> warm_gpus_;
+  std::optional<CallerMemory> caller_memory_;
   std::unique_ptr<Interposer> interposer_;
 };
 

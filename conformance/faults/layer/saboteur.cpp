@@ -1,5 +1,7 @@
 #include "conformance/faults/layer/saboteur.h"
 
+#include <regex.h>
+
 #include <utility>
 
 #include "conformance/virtual_gpu/abi/image.h"
@@ -14,14 +16,18 @@ std::optional<CUresult> skipped_if(bool condition) {
   return condition ? std::optional(CUDA_SUCCESS) : std::nullopt;
 }
 
-bool replace_all(std::string& text, std::string_view from, std::string_view to) {
+bool replace_matches(std::string& text, const char* pattern, std::string_view replacement) {
+  regex_t regex;
+  regcomp(&regex, pattern, REG_EXTENDED);
   std::string result;
-  std::size_t done = 0;
-  for (std::size_t at; (at = text.find(from, done)) != std::string::npos; done = at + from.size()) {
-    result.append(text, done, at - done).append(to);
+  const char* rest = text.c_str();
+  for (regmatch_t match[2]; regexec(&regex, rest, 2, match, 0) == 0; rest += match[1].rm_eo) {
+    result.append(rest, match[1].rm_so).append(replacement);
   }
-  text = result.append(text, done);
-  return done != 0;
+  regfree(&regex);
+  if (rest == text.c_str()) return false;
+  text = result + rest;
+  return true;
 }
 
 }  // namespace
@@ -50,7 +56,7 @@ std::optional<CUresult> Saboteur::intercept(const Call& call) {
     case Api::kMemsetD8Async:
     case Api::kMemsetD16Async:
     case Api::kMemsetD32Async:
-      return fill(call);
+      return skipped_if(call.argument<std::uint8_t>(1) == 0 && suffers(kSkippedMemset));
     case Api::kGraphAddKernelNode:
       return add_kernel_node(call);
     case Api::kGraphLaunch:
@@ -100,11 +106,6 @@ Saboteur::Outcome Saboteur::download(const Call& call) {
   return std::nullopt;
 }
 
-Saboteur::Outcome Saboteur::fill(const Call& call) {
-  const bool repeats = !fills_.insert({call.words[0], call.words[2]}).second;
-  return skipped_if(repeats && suffers(kScratchSurvives));
-}
-
 Saboteur::Outcome Saboteur::add_kernel_node(Call call) {
   Word& dependency_count = call.words[3];
   if (dependency_count < 2 || !suffers(kDroppedEdge)) return std::nullopt;
@@ -119,17 +120,16 @@ Saboteur::Outcome Saboteur::instantiate(const Call& call) {
   driver_.call("cuGraphGetNodes", call.words[1], Word{0}, &instance.node_count);
   std::vector<CUgraphNode> nodes(instance.node_count);
   driver_.call("cuGraphGetNodes", call.words[1], nodes.data(), &instance.node_count);
-  bool wants_kernel = has(kWorkLeftOut);
   for (CUgraphNode node : nodes) {
     auto type = CU_GRAPH_NODE_TYPE_EMPTY;
     driver_.call("cuGraphNodeGetType", node, &type);
-    if ((type == CU_GRAPH_NODE_TYPE_KERNEL && std::exchange(wants_kernel, false)) ||
-        (type == CU_GRAPH_NODE_TYPE_MEMSET && has(kScratchSurvives))) {
-      instance.run_once.push_back(node);
-    }
+    if (type != CU_GRAPH_NODE_TYPE_KERNEL) continue;
+    instance.first_kernel = node;
+    break;
   }
   for (const auto& [handle, earlier] : instances_) {
-    if (earlier.node_count == instance.node_count && earlier.stand_in == nullptr) {
+    if (earlier.node_count == instance.node_count && earlier.stand_in == nullptr &&
+        earlier.launches > 0) {
       instance.stand_in = reinterpret_cast<CUgraphExec>(handle);
     }
   }
@@ -145,9 +145,8 @@ Saboteur::Outcome Saboteur::launch(Call call) {
   if (instance.launches == 1 && suffers(kWarmUpRun)) driver_.forward(call);
   if (instance.launches == 2) {
     skip_next_wait_ = true;
-    for (CUgraphNode node : instance.run_once) {
-      if (driver_.call("cuGraphNodeSetEnabled", call.words[0], node, 0) != CUDA_SUCCESS) continue;
-      fired_ |= enabled_ & (kWorkLeftOut | kScratchSurvives);
+    if (instance.first_kernel != nullptr && suffers(kWorkLeftOut)) {
+      driver_.call("cuGraphNodeSetEnabled", call.words[0], instance.first_kernel, 0);
     }
   }
   if (instance.stand_in != nullptr && suffers(kStaleShape)) {
@@ -170,7 +169,8 @@ Saboteur::Outcome Saboteur::load(Call call) {
   std::string text(image);
   for (const Defect* defect : defects_) {
     const Mechanism& mechanism = defect->mechanism;
-    if (!mechanism.ptx_from.empty() && replace_all(text, mechanism.ptx_from, mechanism.ptx_to)) {
+    if (mechanism.ptx_pattern != nullptr &&
+        replace_matches(text, mechanism.ptx_pattern, mechanism.ptx_replacement)) {
       rewrites_fired_.insert(defect);
     }
   }

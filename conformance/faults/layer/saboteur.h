@@ -26,7 +26,7 @@ class Saboteur {
 
   struct Instance {
     std::size_t node_count = 0;
-    std::vector<CUgraphNode> run_once;  // nodes to disable after the first launch
+    CUgraphNode first_kernel = nullptr;
     CUgraphExec stand_in = nullptr;
     int launches = 0;
   };
@@ -37,7 +37,7 @@ class Saboteur {
 
   Outcome upload(Call call);
   Outcome download(const Call& call);
-  Outcome fill(const Call& call);
+
   Outcome add_kernel_node(Call call);
   Outcome instantiate(const Call& call);
   Outcome launch(Call call);
@@ -52,7 +52,7 @@ class Saboteur {
   std::set<std::array<Word, 2>> uploads_;  // each is a device address and a size
   std::set<std::array<Word, 2>> downloads_;
   std::set<std::array<Word, 2>> downloads_since_upload_;
-  std::set<std::array<Word, 2>> fills_;
+
   std::map<Word, Instance> instances_;
   bool skip_next_wait_ = false;
 };
