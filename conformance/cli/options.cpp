@@ -62,6 +62,7 @@ void Options::arguments(const std::string& name, Words& values, const std::strin
                         bool required) {
   add(*app_, name, help, [&values](const std::string& text) { values.push_back(text); })
       ->expected(-1)
+      ->take_all()
       ->required(required);
 }
 
