@@ -38,6 +38,8 @@ enum Defect : std::uint32_t {
   kRoundHalfAway = 1U << 13,       // rounding to an integer breaks ties away from zero
   kFlooredDivision = 1U << 14,     // signed div and rem round down, not toward zero
   kLostAtomicUpdate = 1U << 15,    // of a warp's atomic updates to one address, one survives
+  kIgnoredNan = 1U << 16,          // no float comparison holds for NaN, and min and max drop it
+  kSkippedBarrier = 1U << 17,      // warp 0 does not wait at a block's barriers
 };
 using DefectSet = std::uint32_t;
 
