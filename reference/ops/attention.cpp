@@ -116,17 +116,25 @@ Matrix head_of(const Value& value, std::int64_t head) {
 template <typename Show>
 void to_weights(Call& call, const Bias& bias, std::int64_t head, std::int64_t keys,
                 Estimates& scores, Show show) {
-  show(0);
-  for (std::int64_t i = 0; i < std::ssize(scores); ++i) {
-    const double addend = bias.at(head, i / keys, i % keys);
-    if (addend != 0) scores[i] = scores[i] + addend;
-  }
-  show(1);
-  if (const double cap = call.node.real("softcap"); cap != 0) {
+  const auto add_bias = [&] {
+    for (std::int64_t i = 0; i < std::ssize(scores); ++i) {
+      const double addend = bias.at(head, i / keys, i % keys);
+      if (addend != 0) scores[i] = scores[i] + addend;
+    }
+  };
+  const double cap = call.node.real("softcap");
+  const auto apply_cap = [&] {
+    if (cap == 0) return;
     for (Estimate& score : scores) {
       score = cap * apply([](double x) { return std::tanh(x); }, score / cap);
     }
-  }
+  };
+  // ONNX 1.21 caps after masking, which lets masked keys back in. 1.22 swapped the two stages.
+  const bool caps_first = cap != 0 && !call.alternative();
+  show(0);
+  caps_first ? apply_cap() : add_bias();
+  show(1);
+  caps_first ? add_bias() : apply_cap();
   show(2);
   const DType precision = call.node.has("softmax_precision")
                               ? dtype_from_onnx(call.node.integer("softmax_precision"))

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reference/matrix.h"
+#include "reference/core/products.h"
 #include "reference/ops/convolution.h"
 #include "reference/ops/families.h"
 #include "reference/ops/support.h"
@@ -140,45 +140,24 @@ void dynamic_quantize_linear(Call& call) {
   call.output(std::move(zero_point));
 }
 
-// Two factors as stacks of matrices, each less its zero points.
-struct Factors {
-  Factors(const Value& left, const Value& left_zero, const Value& right, const Value& right_zero) {
-    require_least_rank(left, 1, "A");
-    require_least_rank(right, 1, "B");
-    const Value a = left.rank() == 1 ? left.reshaped({1, left.size()}) : left;
-    const Value b = right.rank() == 1 ? right.reshaped({right.size(), 1}) : right;
-    require(a.dim(-1) == b.dim(-2), "cannot multiply {} by {}", format_shape(left.shape()),
-            format_shape(right.shape()));
-    const Shape batch = broadcast_shapes(axes_between(a.shape(), 0, a.rank() - 2),
-                                         axes_between(b.shape(), 0, b.rank() - 2));
-    rows = broadcast_to(less_zero_points(a, per_element(left_zero, a.shape(), -2)),
-                        joined({batch, {a.dim(-2), a.dim(-1)}}));
-    columns = broadcast_to(less_zero_points(b, per_element(right_zero, b.shape(), -1)),
-                           joined({batch, {b.dim(-2), b.dim(-1)}}));
-    stacked_shape = joined({batch, {a.dim(-2), b.dim(-1)}});
-    shape = batch;
-    if (left.rank() > 1) shape.push_back(a.dim(-2));
-    if (right.rank() > 1) shape.push_back(b.dim(-1));
-  }
+// The product of operand 0 and another, each less its zero points. A vector stays a matrix here.
+Value multiplied(const Call& call, const Value& left_zero, std::size_t right_at,
+                 const Value& right_zero) {
+  const Value& left = call.input(0);
+  const Value& right = call.input(right_at);
+  const Value a = left.rank() == 1 ? left.reshaped({1, left.size()}) : left;
+  const Value b = right.rank() == 1 ? right.reshaped({right.size(), 1}) : right;
+  return matrix_products(less_zero_points(a, per_element(left_zero, a.shape(), -2)),
+                         less_zero_points(b, per_element(right_zero, b.shape(), -1)), kExact)
+      .value;
+}
 
-  Value product() const {
-    const std::int64_t m = rows.dim(-2);
-    const std::int64_t k = rows.dim(-1);
-    const std::int64_t n = columns.dim(-1);
-    Value result(DType::F64, stacked_shape);
-    for (std::int64_t i = 0; i * m * n < result.size(); ++i) {
-      multiply(Matrix::row_major(rows.reals().data() + i * m * k, m, k),
-               Matrix::row_major(columns.reals().data() + i * k * n, k, n), kExact,
-               &result.reals()[i * m * n], nullptr);
-    }
-    return result;
-  }
-
-  Value rows;
-  Value columns;
-  Shape stacked_shape;
-  Shape shape;  // without the axes that a vector lacks
-};
+Value without_vector_axes(const Value& product, const Value& left, const Value& right) {
+  Shape shape = product.shape();
+  if (left.rank() == 1) shape.erase(shape.end() - 2);
+  if (right.rank() == 1) shape.pop_back();
+  return product.reshaped(std::move(shape));
+}
 
 Value convolved(const Call& call, const Value& x_zero, std::size_t weights_at,
                 const Value& weights_zero) {
@@ -219,17 +198,15 @@ Value requantized(Call& call, const Value& sums, const Value& left_scales,
 }
 
 void mat_mul_integer(Call& call) {
-  const Factors factors(call.input(0), operand_or_zero(call, 2), call.input(1),
-                        operand_or_zero(call, 3));
-  output_sums(call, factors.product().reshaped(factors.shape));
+  const Value sums = multiplied(call, operand_or_zero(call, 2), 1, operand_or_zero(call, 3));
+  output_sums(call, without_vector_axes(sums, call.input(0), call.input(1)));
 }
 
 void q_linear_mat_mul(Call& call) {
-  const Factors factors(call.input(0), call.input(2), call.input(3), call.input(5));
-  const Value sums = factors.product();
-  call.output(requantized(call, sums, per_element(call.input(1), sums.shape(), -2),
-                          per_element(call.input(4), sums.shape(), -1))
-                  .reshaped(factors.shape));
+  const Value sums = multiplied(call, call.input(2), 3, call.input(5));
+  const Value y = requantized(call, sums, per_element(call.input(1), sums.shape(), -2),
+                              per_element(call.input(4), sums.shape(), -1));
+  call.output(without_vector_axes(y, call.input(0), call.input(3)));
 }
 
 void conv_integer(Call& call) {
