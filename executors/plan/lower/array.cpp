@@ -297,10 +297,7 @@ Value positions_in(Builder& builder, const Shape& shape, const Values& coordinat
 
 Value take_at(Value data, const Values& coordinates) {
   Builder& builder = data.builder();
-  const Value positions = positions_in(builder, data.shape(), coordinates);
-  if (positions.size() == 0) return filled(builder, data.dtype(), positions.shape(), 0);
-  require(data.size() > 0, "cannot take elements from {}, which is empty", data);
-  return builder.take(data, positions);
+  return builder.take(data, positions_in(builder, data.shape(), coordinates));
 }
 
 Value gather(Value data, Value indices, std::size_t axis) {

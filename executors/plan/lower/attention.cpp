@@ -52,7 +52,7 @@ Value apply_masks(const Call& call, Value scores) {
   if (Value mask = call[3]) {
     mask = mask.dtype() == DType::Bool ? bias_from(mask) : cast(mask, scores.dtype());
     const std::int64_t length = mask.rank() > 0 ? mask.shape().back() : shape[3];
-    if (length < shape[3] && (length != 1 || call.node.version >= 24)) {
+    if (length < shape[3] && length != 1) {
       mask = pad_axis(mask, mask.rank() - 1, 0, shape[3] - length, kMasked);
     }
     scores = scores + broadcast(mask, shape);
@@ -84,12 +84,13 @@ Values attention(const Call& call) {
                       call.node.integer_or("softmax_precision", 0) == onnx_code(DType::F64);
 
   const Value product = multiply_heads(query, transpose_matrices(key)) * scale;
-  const Value masked = apply_masks(call, product);
-  const Value capped = cap > 0 ? cap * tanh(masked / cap) : masked;
-  const Value weights = softmax(in_f64 ? cast(capped, DType::F64) : capped, {3});
+  // The cap comes first, or it would turn a mask's -inf into a finite score.
+  const Value capped = cap != 0 ? cap * tanh(product / cap) : product;
+  const Value masked = apply_masks(call, capped);
+  const Value weights = softmax(in_f64 ? cast(masked, DType::F64) : masked, {3});
   const Value y = multiply_heads(weights, cast(value, weights.dtype()));
 
-  const Values stages = {product, masked, capped, weights};
+  const Values stages = {product, cap != 0 ? capped : masked, masked, weights};
   const auto shown = static_cast<std::size_t>(call.node.integer("qk_matmul_output_mode"));
   require(shown < stages.size(), "qk_matmul_output_mode must be 0, 1, 2 or 3");
   return {merge_heads(call, y), key, value, stages[shown]};

@@ -120,7 +120,7 @@ Value selu(const Call& call) {
 
 Value celu(const Call& call) {
   const double alpha = call.node.real("alpha");
-  return maximum(call[0], 0) + minimum(0, alpha * expm1(call[0] / alpha));
+  return where(call[0] >= 0, call[0], alpha * expm1(call[0] / alpha));
 }
 
 Value shrink(const Call& call) {

@@ -119,6 +119,7 @@ TEST(Lowering, Reductions) {
     ReduceLogSumExp f32[3,2]=["-inf","-inf","inf",1,1000,1000] i64[1]=[1]
     ReduceLogSumExp f32[2,0] i64[1]=[1]
     ReduceMax f32[2,0] i64[1]=[1]
+    ReduceSum f32[2,3] i64[2]=[1,-1]
     NegativeLogLikelihoodLoss T[4,3,2] i64[4,2]~0,2 T[3]~1,2 ignore_index=1
     SoftmaxCrossEntropyLoss T[4,3] i32[4]=[0,-7,2,1] ignore_index=-7 reduction=none outputs=2)");
 }
@@ -197,6 +198,7 @@ TEST(Lowering, Products) {
     Attention T[2,4,3,4] T[2,2,5,4] T[2,2,5,6] bool[5]=[true,false,true,true,false]
     Attention f32[1,2,8] f32[1,2,4] f32[1,2,4] f32[2,5] f32[1,1,3,4] f32[1,1,3,4] q_num_heads=2 \
         kv_num_heads=1 is_causal=1 qk_matmul_output_mode=3 outputs=4
+    Attention f32[1,1,2,4] f32[1,1,3,4] f32[1,1,3,4] f32[2,1] softcap=2 is_causal=1
     RotaryEmbedding T[2,3,12] T[5,2] T[5,2] i64[2,3]~0,4 num_heads=2 rotary_embedding_dim=4
     RotaryEmbedding f32[1,2,3,4] f32[1,3,2] f32[1,3,2] interleaved=1)");
 }
@@ -228,11 +230,13 @@ TEST(Lowering, Images) {
     LpPool T[1,2,5] kernel_shape=[3] p=3
     GlobalAveragePool T[2,3,4,5]
     GlobalMaxPool T[2,3,4]
+    GlobalLpPool T[2,3,4]
     MaxUnpool f32[1,1,2] i64[1,1,2]=[1,2] kernel_shape=[2] strides=[2]
     Resize T[1,2,3] _ _ i64[3]=[1,5,4]
     Resize f16[3,4] f32[4]=[0.1,-0.2,0.9,1.3] _ i64[2]=[4,5] mode=linear extrapolation_value=7 \
         coordinate_transformation_mode=tf_crop_and_resize
     Resize f32[7,9] _ _ i64[2]=[4,4] mode=cubic keep_aspect_ratio_policy=not_larger
+    Resize f32[8] f32[2]=[0.25,0.75] f32[1]=2 coordinate_transformation_mode=tf_crop_and_resize
     Upsample f32[1,1,2,3] f32[4]=[1,1,2,3] opset=9
     AffineGrid T[2,3,4] i64[5]=[2,1,2,3,4]
     GridSample f32[1,2,3,4,2] f32[1,2,2,2,3] padding_mode=reflection
@@ -296,7 +300,6 @@ TEST(Lowering, OperandsThatDoNotFitAreRefusedWithTheCause) {
     Pad f32[0] i64[2]=[1,1] mode=edge | no elements to pad with
     Pad f32[2] i64[2]=[1,1] mode=reflekt | did you mean 'reflect'
     Range f32[]=0 f32[]="inf" f32[]=1 | no usable length
-    Gather f32[0,2] i64[1]=[0] | is empty
     GatherND f32[2] i64[1,2]=0 | more axes
     ScatterND f32[2,3] i64[1,1]=0 f32[1,2] | updates must have shape [1,3]
     TopK f32[3] i64[1]=[4] outputs=2 | cannot take 4

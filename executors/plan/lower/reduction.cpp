@@ -8,7 +8,12 @@ namespace {
 Axes reduced_axes(const Call& call) {
   const Shape axes = call.list(1, "axes").value_or(Shape());
   if (axes.empty() && !call.flag("noop_with_empty_axes")) return axis_range(0, call[0].rank());
-  return normalize_axes(axes, call[0].rank());
+  Axes distinct;
+  for (const std::int64_t axis : axes) {
+    const std::size_t normal = normalize_axis(axis, call[0].rank());
+    if (!contains(distinct, normal)) distinct.push_back(normal);
+  }
+  return distinct;
 }
 
 Value reduce_as_asked(const Call& call, ScalarOp op, Value value) {

@@ -3,6 +3,7 @@
 
 #include "executors/plan/lower/interpolation.h"
 #include "executors/plan/lower/rule.h"
+#include "program/errors.h"
 
 namespace lockstep::plan::lower {
 namespace {
@@ -42,19 +43,25 @@ struct ResizedAxis {
   double scale() const { return numerator / denominator; }
   double exact_size() const { return static_cast<double>(from) * numerator / denominator; }
   void set_size(double size) {
-    require(size < 0x1p56, "a scale of {} is too large", scale());
+    require(size >= 0 && size < 0x1p56, "axis {} cannot be resized to {}", axis, size);
     to = static_cast<std::int64_t>(size);
   }
 };
 
-void apply_scales(const std::vector<double>& scales, std::vector<ResizedAxis>& axes) {
-  require(scales.size() == axes.size(), "scales must have {} elements, but has {}", axes.size(),
-          scales.size());
-  for (std::size_t index = 0; index < axes.size(); ++index) {
+void apply_scales(const Call& call, const std::vector<double>& scales,
+                  std::vector<ResizedAxis>& axes) {
+  const std::size_t count = axes.size();
+  require(scales.size() == count, "scales must have {} elements, but has {}", count, scales.size());
+  // Here the region decides the output's size too.
+  std::vector<double> roi;
+  if (transform_of(call) == Transform::CropAndResize)
+    roi = call.builder.known(call[1]).to_doubles();
+  for (std::size_t index = 0; index < count; ++index) {
     require(scales[index] > 0, "a scale of {} is not positive", scales[index]);
     axes[index].numerator = scales[index];
+    const double share = roi.empty() ? 1 : roi[count + index] - roi[index];
     // In f32, as ONNX's shape inference has it: 5 times 2.6 is then 13, and not just below.
-    axes[index].set_size(static_cast<float>(axes[index].exact_size()));
+    axes[index].set_size(static_cast<float>(axes[index].exact_size() * share));
   }
 }
 
@@ -84,6 +91,17 @@ void apply_sizes(const Call& call, std::vector<ResizedAxis>& axes) {
   }
 }
 
+void read_regions(const Call& call, std::vector<ResizedAxis>& axes) {
+  require(static_cast<bool>(call[1]), "tf_crop_and_resize needs roi");
+  const std::int64_t count = std::ssize(axes);
+  const Value roi = cast(call.shaped(1, "roi", {2 * count}), DType::F64);
+  std::int64_t index = 0;
+  for (ResizedAxis& axis : axes) {
+    axis.start = pick(roi, 0, index);
+    axis.end = pick(roi, 0, count + index++);
+  }
+}
+
 // The axes along which anything changes.
 std::vector<ResizedAxis> resized_axes(const Call& call) {
   const Value x = call[0];
@@ -93,6 +111,8 @@ std::vector<ResizedAxis> resized_axes(const Call& call) {
        listed.empty() ? axis_range(0, x.rank()) : normalize_axes(listed, x.rank())) {
     axes.push_back({axis, x.shape()[axis]});
   }
+  const bool crops = transform_of(call) == Transform::CropAndResize;
+  if (crops) read_regions(call, axes);
   const Value scales = call[is_legacy(call) ? 1 : 2];
   const bool has_scales = scales && scales.size() > 0;
   if (call[3] && call[3].size() > 0) {
@@ -100,20 +120,11 @@ std::vector<ResizedAxis> resized_axes(const Call& call) {
     apply_sizes(call, axes);
   } else {
     require(has_scales || call.node.has("scales"), "neither scales nor sizes is given");
-    apply_scales(has_scales ? call.builder.known(scales).to_doubles() : call.node.reals("scales"),
+    apply_scales(call,
+                 has_scales ? call.builder.known(scales).to_doubles() : call.node.reals("scales"),
                  axes);
   }
-  if (transform_of(call) != Transform::CropAndResize) {
-    std::erase_if(axes, [](const ResizedAxis& axis) { return axis.scale() == 1; });
-    return axes;
-  }
-  require(static_cast<bool>(call[1]), "tf_crop_and_resize needs roi");
-  const std::int64_t count = std::ssize(axes);
-  const Value roi = cast(call.shaped(1, "roi", {2 * count}), DType::F64);
-  for (std::int64_t index = 0; ResizedAxis & axis : axes) {
-    axis.start = pick(roi, 0, index);
-    axis.end = pick(roi, 0, count + index++);
-  }
+  std::erase_if(axes, [&](const ResizedAxis& axis) { return !crops && axis.scale() == 1; });
   return axes;
 }
 
@@ -191,6 +202,7 @@ Value filter_axis(const Call& call, Value x, const ResizedAxis& axis, Filter fil
 }
 
 Value resize_filtered(const Call& call, std::vector<ResizedAxis> axes, Interpolation kind) {
+  if (call[0].dtype() == DType::Bool) throw Unsupported("Resize cannot interpolate bool");
   Filter filter{kind};
   if (call.node.has("cubic_coeff_a")) filter.cubic_coefficient = call.node.real("cubic_coeff_a");
   // Shrink first. Among equals, take the last axis while there is still little to gather.

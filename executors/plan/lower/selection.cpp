@@ -112,8 +112,8 @@ Span span_of(Value boxes, std::int64_t axis, bool centered) {
   return {minimum(first, second), maximum(first, second)};
 }
 
-// Of each box with the chosen one of its batch and class.
-Value intersection_over_union(const std::array<Span, 2>& spans, Value chosen) {
+// Which boxes overlap the chosen one of their batch and class by more than `threshold`.
+Value suppressed(const std::array<Span, 2>& spans, Value chosen, Operand threshold) {
   const auto of_chosen = [&](Value value) { return gather_along(value, chosen, 2); };
   const auto overlap = [&](const Span& span) {
     return maximum(
@@ -121,7 +121,7 @@ Value intersection_over_union(const std::array<Span, 2>& spans, Value chosen) {
   };
   const Value area = (spans[0].high - spans[0].low) * (spans[1].high - spans[1].low);
   const Value shared = overlap(spans[0]) * overlap(spans[1]);
-  return shared / (area + of_chosen(area) - shared);
+  return (shared > 0) & (shared / (area + of_chosen(area) - shared) > threshold);
 }
 
 // Each trip takes the best box that is left, in every batch and class at once.
@@ -138,13 +138,13 @@ Value non_max_suppression(const Call& call) {
   const Value sorted = gather_along(unsqueeze(boxes, 1), unsqueeze(order, 3), 2);
   const bool centered = call.flag("center_point_box");
   const std::array spans = {span_of(sorted, 0, centered), span_of(sorted, 1, centered)};
-  const Value candidates = call[4]
-                               ? gather_along(scores, order, 2) > call.scalar(4, "score_threshold")
-                               : filled(builder, DType::Bool, shape, 1);
+  const Value candidates =
+      call[4] ? logical_not(gather_along(scores, order, 2) < call.scalar(4, "score_threshold"))
+              : filled(builder, DType::Bool, shape, 1);
   const auto take_best = [&](const Values& state) -> Values {
     const Value best = arg_extreme(ScalarOp::Max, cast(state[2], DType::I32), 2);
     const Value is_best = equal(coordinate(builder, shape, 2), best);
-    const Value gone = is_best | (intersection_over_union(spans, best) > threshold);
+    const Value gone = is_best | suppressed(spans, best, threshold);
     const Value left = state[2] & logical_not(gone);
     const Value trips = state[1] + 1;
     return {(trips < limit) & reduce(ScalarOp::Max, left, {0, 1, 2}), trips, left,

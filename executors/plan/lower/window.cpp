@@ -35,8 +35,9 @@ Window::Window(const Call& call, Shape kernel_shape)
       strides(size_list(call, "strides", rank(), 1)),
       dilations(size_list(call, "dilations", rank(), 1)) {
   require_sizes("the kernel's shape", kernel, 1);
-  Shape pads = size_list(call, "pads", 2 * rank(), 0);
-  if (auto_pad_of(call) != AutoPad::NotSet) pads.assign(pads.size(), 0);
+  const Shape pads = size_list(call, "pads", 2 * rank(), 0);
+  require(auto_pad_of(call) == AutoPad::NotSet || pads == Shape(pads.size(), 0),
+          "pads and auto_pad are both given");
   before = subshape(pads, 0, rank());
   after = subshape(pads, rank());
 }
