@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "executors/cpu/scalar_math.h"
 #include "executors/cpu/task.h"
 #include "executors/cpu/tile_program.h"
 
@@ -27,6 +28,7 @@ class Interpreter {
     for (std::int64_t fence = 0; fence < program_.rows; fence += tiling.row_fence) {
       for (std::int64_t done = 0; done < tiling.row_fence; done += tiling.rows) {
         run_rows({fence + done, std::min(tiling.rows, tiling.row_fence - done)});
+        is_first_tile_ = false;
       }
     }
   }
@@ -61,7 +63,7 @@ class Interpreter {
   void execute(std::size_t begin, std::size_t end) {
     for (std::size_t i = begin; i < end; ++i) {
       const TileOp& op = program_.ops[i];
-      results_[i] = {result_of(op), op.mask};
+      if (!op.repeats || is_first_tile_) results_[i] = {result_of(op), op.mask};
     }
   }
 
@@ -74,16 +76,18 @@ class Interpreter {
       case Kind::Point:
         return memory_.buffers[op.buffer] + (op.offset + first) * op.width;
       case Kind::Load:
-        return op.walk.load(memory_.buffers[op.buffer], op.width, first, count, tile);
+        return op.walk.load(memory_.buffers[op.buffer], *op.moves, first, count, tile);
+      case Kind::ShiftedLoad:
+        return shifted_load(op, first, count, tile);
       case Kind::Indices:
-        op.walk.indices(first, count, reinterpret_cast<std::int64_t*>(tile));
+        op.walk.indices(*op.moves, first, count, reinterpret_cast<std::int64_t*>(tile));
         break;
       case Kind::Inside:
         op.walk.inside(first, count, reinterpret_cast<std::uint8_t*>(tile));
         break;
       case Kind::Take:
-        take(tile, memory_.buffers[op.buffer], op.width, op.offset,
-             reinterpret_cast<const std::int64_t*>(operand(op)), count);
+        op.moves->take(tile, memory_.buffers[op.buffer], op.offset,
+                       reinterpret_cast<const std::int64_t*>(operand(op)), count);
         break;
       case Kind::MapInto:
         tile = memory_.buffers[op.buffer] + (op.offset + first) * op.width;
@@ -95,18 +99,32 @@ class Interpreter {
         break;
       }
       case Kind::Splat:
-        repeat_each(tile, operand(op), op.width, 1, kUniformLanes);
+        op.moves->load(tile, operand(op), {1, kUniformLanes, 0, 0});
         break;
       case Kind::Repeat:
-        repeat_each(tile, operand(op), op.width, range(Rate::PerRow).count, program_.row_length);
+        op.moves->load(tile, operand(op), {range(Rate::PerRow).count, program_.row_length, 1, 0});
         break;
       case Kind::Reduce:
         reduce(op, tile, static_cast<std::size_t>(count));
         break;
       case Kind::Store:
-        op.walk.store(memory_.buffers[op.buffer], op.width, first, count, operand(op));
+        op.walk.store(memory_.buffers[op.buffer], *op.moves, first, count, operand(op));
         break;
     }
+    return tile;
+  }
+
+  const void* shifted_load(const TileOp& op, std::int64_t first, std::int64_t count,
+                           std::byte* tile) const {
+    const std::byte* buffer = memory_.buffers[op.buffer];
+    const std::int64_t shift = *reinterpret_cast<const std::int64_t*>(operand(op));
+    if (shift >= op.safe_shifts.lowest && shift <= op.safe_shifts.highest) {
+      return op.walk.load(buffer + shift * op.width, *op.moves, first, count, tile);
+    }
+    std::vector<std::int64_t> positions(static_cast<std::size_t>(count));
+    op.walk.indices(*op.moves, first, count, positions.data());
+    for (std::int64_t& position : positions) position = Sum()(position, shift);
+    op.moves->take(tile, buffer, op.offset, positions.data(), count);
     return tile;
   }
 
@@ -133,6 +151,7 @@ class Interpreter {
   Lanes* results_;
   std::array<Range, 3> ranges_;
   bool starts_row_ = true;
+  bool is_first_tile_ = true;
 };
 
 class KernelTask final : public Task {

@@ -169,7 +169,7 @@ MapFunction conversion() {
 
 template <typename T, typename Op>
 void reduce_rows(void* out, const void* in, std::size_t rows, std::size_t length) {
-  // Enough partial results to keep the vector units busy, in one order on every machine.
+  // Enough partial results to keep the vector units busy.
   constexpr std::size_t kWide = 4 * kUniformLanes;
   const T* row = static_cast<const T*>(in);
   for (std::size_t r = 0; r < rows; ++r, row += length) {
@@ -200,6 +200,53 @@ void reduce_rows(void* out, const void* in, std::size_t rows, std::size_t length
     static_cast<T*>(out)[r] = total;
   }
 }
+
+#if HWY_TARGET != HWY_SCALAR
+// The compiler leaves the partial results of reduce_rows in memory.
+template <typename T, ScalarOp Op, typename Scalar>
+void reduce_float_rows(void* out, const void* in, std::size_t rows, std::size_t length) {
+  namespace hn = hwy::HWY_NAMESPACE;
+  const hn::ScalableTag<T> tag;
+  constexpr std::size_t kLanes = hn::MaxLanes(tag);
+  if (length < kLanes) return reduce_rows<T, Scalar>(out, in, rows, length);
+  const auto combine = [](auto a, auto b) HWY_ATTR {
+    return Op == ScalarOp::Add   ? hn::Add(a, b)
+           : Op == ScalarOp::Max ? hn::Max(a, b)
+                                 : hn::Min(a, b);
+  };
+  const T* row = static_cast<const T*>(in);
+  for (std::size_t r = 0; r < rows; ++r, row += length) {
+    auto saw_nan = hn::FirstN(tag, 0);
+    std::size_t done = 0;
+    const auto next = [&]() HWY_ATTR {
+      const auto vector = hn::LoadU(tag, row + done);
+      if (Op != ScalarOp::Add) saw_nan = hn::Or(saw_nan, hn::IsNaN(vector));
+      done += kLanes;
+      return vector;
+    };
+    auto a = next();
+    if (length >= 4 * kLanes) {
+      auto b = next();
+      auto c = next();
+      auto d = next();
+      while (done + 4 * kLanes <= length) {
+        a = combine(a, next());
+        b = combine(b, next());
+        c = combine(c, next());
+        d = combine(d, next());
+      }
+      a = combine(combine(a, b), combine(c, d));
+    }
+    while (done + kLanes <= length) a = combine(a, next());
+    T total = hn::GetLane(Op == ScalarOp::Add   ? hn::SumOfLanes(tag, a)
+                          : Op == ScalarOp::Max ? hn::MaxOfLanes(tag, a)
+                                                : hn::MinOfLanes(tag, a));
+    for (; done < length; ++done) total = Scalar()(total, row[done]);
+    static_cast<T*>(out)[r] =
+        hn::AllFalse(tag, saw_nan) ? total : std::numeric_limits<T>::quiet_NaN();
+  }
+}
+#endif
 
 }  // namespace
 
@@ -232,6 +279,13 @@ MapFunction find_cast(DType from, DType to) {
 ReduceFunction find_reduce(ScalarOp op, DType dtype) {
   return with_number_type(dtype, [&](auto zero) -> ReduceFunction {
     using T = decltype(zero);
+#if HWY_TARGET != HWY_SCALAR
+    if constexpr (std::floating_point<T>) {
+      if (op == ScalarOp::Add) return reduce_float_rows<T, ScalarOp::Add, Sum>;
+      if (op == ScalarOp::Max) return reduce_float_rows<T, ScalarOp::Max, Larger>;
+      if (op == ScalarOp::Min) return reduce_float_rows<T, ScalarOp::Min, Smaller>;
+    }
+#endif
     if (op == ScalarOp::Max) return reduce_rows<T, Larger>;
     if (op == ScalarOp::Min) return reduce_rows<T, Smaller>;
     return op == ScalarOp::Add ? reduce_rows<T, Sum> : reduce_rows<T, Product>;

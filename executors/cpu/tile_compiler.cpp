@@ -1,8 +1,9 @@
 #include <algorithm>
-#include <utility>
 
 #include "executors/cpu/library_math.h"
+#include "executors/cpu/tile_passes.h"
 #include "executors/cpu/tile_program.h"
+#include "executors/plan/passes/kernel.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -12,11 +13,6 @@ using plan::ScalarOp;
 using Kind = TileOp::Kind;
 using OpId = std::int32_t;
 using Operands = std::array<OpId, 3>;
-
-bool is_constant_map(const plan::Access& access) {
-  return std::all_of(access.strides.begin(), access.strides.end(),
-                     [](auto stride) { return stride == 0; });
-}
 
 class TileCompiler {
  public:
@@ -71,9 +67,9 @@ class TileCompiler {
 
   void classify(std::size_t index) {
     const Instruction& instruction = kernel_.instructions[index];
-    bool varies = is_reduce(index) || !is_constant_map(instruction.access);
+    bool varies = is_reduce(index) || !plan::is_uniform(instruction.access);
     for (const plan::Bound& bound : instruction.bounds)
-      varies |= !is_constant_map(bound.coordinate);
+      varies |= !plan::is_uniform(bound.coordinate);
     Value& value = values_[index];
     for (const std::int32_t operand : instruction.operands) {
       if (operand < 0) continue;
@@ -84,6 +80,7 @@ class TileCompiler {
   }
 
   void splat_operands_of(std::size_t index) {
+    if (!kernel_.instructions[index].access.strides.empty()) return;
     for (const std::int32_t operand : kernel_.instructions[index].operands) {
       if (operand >= 0 && values_[operand].rate == Rate::Once)
         widened(operand, reading_rate(index));
@@ -142,6 +139,7 @@ class TileCompiler {
   }
 
   OpId add(TileOp op) {
+    op.moves = &moves_for(op.width);
     program_.ops.push_back(std::move(op));
     return static_cast<OpId>(program_.ops.size()) - 1;
   }
@@ -227,14 +225,21 @@ class TileCompiler {
         op.kind = Kind::Literal;
         op.mask = kUniform;
         op.offset = std::ssize(program_.literals);
-        repeat_each(program_.literals.emplace_back().bytes.data(),
-                    reinterpret_cast<const std::byte*>(&instruction.bits), op.width, 1,
-                    kUniformLanes);
+        moves_for(op.width).load(program_.literals.emplace_back().bytes.data(), &instruction.bits,
+                                 {1, kUniformLanes, 0, 0});
         break;
       case Instruction::Kind::Take:
         op.kind = Kind::Take;
         op.offset = buffers_[instruction.buffer].size;
-        op.operands[0] = dense(instruction.operands[0], rate);
+        if (instruction.access.strides.empty()) {
+          op.operands[0] = dense(instruction.operands[0], rate);
+          break;
+        }
+        op.kind = Kind::ShiftedLoad;
+        op.operands[0] = values_[instruction.operands[0]].op;
+        op.walk = walk_of(rate, instruction.access, {});
+        op.safe_shifts = {
+            0, op.offset - 1 - plan::range_of(instruction.access, kernel_.domain).highest};
         break;
       case Instruction::Kind::Reduce:
         op.kind = Kind::Reduce;
@@ -307,60 +312,13 @@ class TileCompiler {
   TileProgram program_;
 };
 
-// Gives each result a tile. One that is finished with in its own section is used again, while it
-// is still in the cache.
-void assign_tiles(TileProgram& program) {
-  std::vector<TileOp>& ops = program.ops;
-  std::vector<std::size_t> last_read(ops.size(), 0);
-  for (std::size_t i = 0; i < ops.size(); ++i) {
-    for (const OpId operand : ops[i].operands) {
-      if (operand >= 0) last_read[operand] = i;
-    }
-  }
-  const auto bytes_of = [&](const TileOp& op) -> std::size_t {
-    if (op.kind == Kind::Literal || op.kind == Kind::Point || op.kind == Kind::MapInto ||
-        op.kind == Kind::Store)
-      return 0;
-    const std::int64_t count = op.kind == Kind::Splat  ? std::int64_t{kUniformLanes}
-                               : op.rate == Rate::Once ? 1
-                               : op.rate == Rate::PerRow || op.kind == Kind::Reduce
-                                   ? program.tiling.rows
-                                   : program.tiling.points;
-    return aligned(static_cast<std::size_t>(count) * op.width);
-  };
-
-  program.workspace_bytes = aligned(ops.size() * sizeof(Lanes));
-  std::size_t begin = 0;
-  for (const TileProgram::Section& section : program.sections) {
-    std::vector<const TileOp*> finished;
-    for (std::size_t i = begin; i < section.end; ++i) {
-      const std::size_t bytes = bytes_of(ops[i]);
-      // What outlives a sweep's tile must not lie where the sweep's next tile is computed.
-      const bool may_reuse = ops[i].kind != Kind::Reduce && last_read[i] < section.end;
-      const auto free = std::find_if(finished.rbegin(), finished.rend(),
-                                     [&](const TileOp* op) { return bytes_of(*op) == bytes; });
-      if (may_reuse && free != finished.rend()) {
-        ops[i].tile = (*free)->tile;
-        finished.erase(std::next(free).base());
-      } else {
-        ops[i].tile = std::exchange(program.workspace_bytes, program.workspace_bytes + bytes);
-      }
-      for (const OpId operand : ops[i].operands) {
-        if (operand < static_cast<OpId>(begin) || last_read[operand] != i) continue;
-        if (std::find(finished.begin(), finished.end(), &ops[operand]) == finished.end()) {
-          finished.push_back(&ops[operand]);
-        }
-      }
-    }
-    begin = section.end;
-  }
-}
-
 }  // namespace
 
 TileProgram compile_kernel(plan::Kernel kernel, const Buffers& buffers) {
   block_transposes(kernel);
+  split_take_positions(kernel);
   TileProgram program = TileCompiler(kernel, buffers).compile();
+  mark_repeats(program);
   assign_tiles(program);
   return program;
 }

@@ -20,6 +20,7 @@ struct TileOp {
     Literal,
     Point,  // a dense load, which only points at its elements
     Load,
+    ShiftedLoad,  // a Take at `walk` + one value, which is a Load unless it must clamp
     Indices,
     Inside,
     Take,
@@ -39,12 +40,17 @@ struct TileOp {
   std::size_t mask = kDense;
   // Where the result is kept, in the workspace.
   std::size_t tile = 0;
+  // The result is the same for every tile, so only the first computes it.
+  bool repeats = false;
+  const Moves* moves = nullptr;
   MapFunction map = nullptr;
   ReduceFunction reduce = nullptr;
   plan::BufferId buffer = -1;
-  // Point, MapInto: the access's offset. Take: the buffer's size. Literal: which one.
+  // Point, MapInto: the access's offset. Take, ShiftedLoad: the buffer's size. Literal: which one.
   std::int64_t offset = 0;
   Walk walk;
+  // ShiftedLoad: the shifts that need no clamping.
+  plan::Interval safe_shifts = {};
 };
 
 struct alignas(64) UniformLanes {

@@ -44,10 +44,10 @@ double cost_per_point(const plan::Kernel& kernel, Order order) {
   return cost * std::max(1.0, passes - 0.5);
 }
 
-// The size of each of the fewest equal pieces that are no longer than a tile.
-std::int64_t even_piece(std::int64_t length) {
-  const std::int64_t pieces = (length + kTilePoints - 1) / kTilePoints;
-  return pieces == 1 ? length : std::min(kTilePoints, (length / pieces + 64) / 64 * 64);
+// The size of each of the fewest equal pieces that are no longer than `longest`.
+std::int64_t even_piece(std::int64_t length, std::int64_t longest) {
+  const std::int64_t pieces = (length + longest - 1) / longest;
+  return pieces == 1 ? length : std::min(longest, (length / pieces + 64) / 64 * 64);
 }
 
 std::int64_t largest_divisor(std::int64_t value, std::int64_t at_most) {
@@ -81,13 +81,22 @@ Tiling choose_tiling(const plan::Kernel& kernel) {
   if (length == 1 || across) {
     const std::int64_t last = kernel.outer_rank == 0 ? 1 : kernel.domain[kernel.outer_rank - 1];
     const std::int64_t fence = last >= kLongRun ? last : rows;
-    const std::int64_t tile = even_piece(fence);
+    // Short rows are read again for each of their points, so all of a tile's must stay in the
+    // cache.
+    const std::int64_t tile =
+        even_piece(fence, across && length <= kLongRun ? kTilePoints / 4 : kTilePoints);
     return {across ? Order::AcrossRows : Order::WholeRows, tile, tile, fence};
   }
   const std::int64_t longest_whole_row =
       plan::revisits_row(kernel) ? plan::kMaxRevisitedRow : kTilePoints;
   if (length > longest_whole_row) return {Order::AlongRow, 1, kTilePoints, rows};
-  const std::int64_t tile_rows = length >= kLongRun ? 1 : std::min(rows, kTilePoints / length);
+  // A kernel that only reduces keeps no tile, so it can take many rows at a time.
+  const bool only_reduces =
+      kernel.instructions.size() == 2 &&
+      Walk(kernel.domain, kernel.instructions[0].access, kernel.instructions[0].bounds).is_dense();
+  const std::int64_t tile_rows = std::min(rows, only_reduces         ? kLongRun
+                                                : length >= kLongRun ? 1
+                                                                     : kTilePoints / length);
   return {Order::WholeRows, tile_rows, tile_rows * length, rows};
 }
 

@@ -29,7 +29,6 @@ constexpr std::size_t kLanes = hn::MaxLanes(kTag);
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vector all(float value) { return hn::Set(kTag, value); }
-HWY_INLINE Vector keeping_nan(Vector x, Vector y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
 // For functions that are x to first order, which also keeps the sign of a zero.
 HWY_INLINE Vector keeping_tiny(Vector x, Vector y) {
   return hn::IfThenElse(hn::Abs(x) >= all(0x1p-25F), y, x);
@@ -43,16 +42,47 @@ HWY_INLINE Vector polynomial(Vector x, const float (&highest_first)[N]) {
   return sum;
 }
 
+// Shorter than Highway's, and the whole cost of Softmax, Sigmoid and Gelu. NaN passes through.
 HWY_INLINE Vector exp_of(Vector x) {
-  return keeping_nan(x, hn::Exp(kTag, hn::Clamp(x, all(-105), all(89))));
+  constexpr float kNearZero[] = {0.00138144859F, 0.00836873148F, 0.041668389F, 0.166665211F,
+                                 0.49999994F,    1.0F,           1.0F};
+  // Adding this leaves the nearest integer in the low bits.
+  constexpr float kRounder = 0x1.8p23F;
+
+  x = hn::IfThenElse(x > all(89), all(89), hn::IfThenElse(x < all(-105), all(-105), x));
+  const Vector shifted = hn::MulAdd(x, all(1.44269504F), all(kRounder));
+  const Vector doublings = shifted - all(kRounder);
+  const Vector rest =
+      hn::MulAdd(doublings, all(2.12194440e-4F), hn::MulAdd(doublings, all(-0.693359375F), x));
+  const Vector near_one = polynomial(rest, kNearZero);
+#if HWY_TARGET == HWY_AVX3
+
+  return Vector{_mm512_scalef_ps(near_one.raw, doublings.raw)};
+#else
+  // In two steps, as one power of two could not reach the subnormals.
+  const hn::RebindToSigned<Tag> bits;
+  const auto count = hn::BitCast(bits, shifted) - hn::BitCast(bits, all(kRounder));
+  const auto half = hn::ShiftRight<1>(count);
+  const auto two_to = [&](auto power) HWY_ATTR {
+    return hn::BitCast(kTag, hn::ShiftLeft<23>(power + hn::Set(bits, 127)));
+  };
+  return near_one * two_to(half) * two_to(count - half);
+#endif
 }
 
 HWY_INLINE Vector expm1_of(Vector x) {
   return keeping_tiny(x, hn::Expm1(kTag, hn::Clamp(x, all(-20), all(89))));
 }
 
+// A minimax fit of tanh(x) / x - 1 in x^2 near zero, where the quotient would cancel.
 HWY_INLINE Vector tanh_of(Vector x) {
-  return keeping_tiny(x, hn::Tanh(kTag, hn::Clamp(x, all(-10), all(10))));
+  constexpr float kNear[] = {-0.00571703957F, 0.020650588F, -0.0537435003F, 0.133314908F,
+                             -0.333332837F};
+  const Vector size = hn::Abs(x);
+  const Vector square = x * x;
+  const Vector near = hn::MulAdd(size * square, polynomial(square, kNear), size);
+  const Vector far = all(1) - all(2) / (exp_of(size + size) + all(1));
+  return hn::CopySignToAbs(hn::IfThenElse(size < all(0.625F), near, far), x);
 }
 
 // `y` is right where 0 < argument < infinity.
@@ -77,7 +107,7 @@ HWY_INLINE Vector erf_of(Vector x) {
   const Vector size = hn::Abs(x);
   const auto is_far = size >= all(1);
   const Vector near = hn::MulAdd(x, polynomial(x * x, kNear), x);
-  const Vector far = all(1) - hn::Exp(kTag, polynomial(hn::Min(size, all(4)) - all(1), kFar));
+  const Vector far = all(1) - exp_of(polynomial(hn::Min(size, all(4)) - all(1), kFar));
   return hn::IfThenElse(is_far, hn::CopySignToAbs(far, x), near);
 }
 

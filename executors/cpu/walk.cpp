@@ -1,10 +1,7 @@
 #include "executors/cpu/walk.h"
 
 #include <algorithm>
-#include <cstring>
 #include <stdexcept>
-
-#include "executors/cpu/element_types.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -17,32 +14,13 @@ std::int64_t divide_up(std::int64_t a, std::int64_t b) {
   return a <= 0 ? 0 : b == 1 ? a : (a + b - 1) / b;
 }
 
-template <typename T>
-void fill(T* out, std::int64_t count, T value) {
-#pragma omp simd
-  for (std::int64_t i = 0; i < count; ++i) out[i] = value;
-}
-
-template <typename T>
-void copy_strided(T* out, const T* in, std::int64_t step, std::int64_t count) {
-  if (step == 0) return fill(out, count, *in);
-  if (step == 1 && count >= 8) {
-    std::memcpy(out, in, static_cast<std::size_t>(count) * sizeof(T));
-  } else if (step == 2) {
-#pragma omp simd
-    for (std::int64_t i = 0; i < count; ++i) out[i] = in[2 * i];
-  } else {
-#pragma GCC unroll 4
-    for (std::int64_t i = 0; i < count; ++i) out[i] = in[i * step];
-  }
-}
-
 }  // namespace
 
-// `length` points from the tile's `start`, of which those in [begin, end) are inside the bounds.
+// Points from the tile's `start`. The columns in [begin, end) are inside the bounds, and with any
+// bounds there is one row.
 struct Walk::Run {
   std::int64_t start;
-  std::int64_t length;
+  Block block;
   std::int64_t position;
   std::int64_t begin;
   std::int64_t end;
@@ -86,7 +64,7 @@ void Walk::for_each_run(std::int64_t first, std::int64_t count, const Visit& vis
   const std::size_t axes = sizes_.size();
   std::int64_t point[kMaxAxes];
   std::int64_t value[kMaxMaps];
-  point[0] = value[0] = 0;
+  point[0] = point[1] = value[0] = 0;
   for (std::size_t axis = 0; axis < axes; ++axis) {
     const bool is_last = axis + 1 == axes || first < sizes_[axis];
     point[axis] = is_last ? first : first % sizes_[axis];
@@ -100,7 +78,13 @@ void Walk::for_each_run(std::int64_t first, std::int64_t count, const Visit& vis
 
   for (std::int64_t start = 0;;) {
     const std::int64_t length = std::min(sizes_[0] - point[0], count - start);
-    Run run{start, length, value[0], 0, length};
+    Run run{start, {1, length, 0, strides_[0]}, value[0], 0, length};
+    if (maps == 1 && axes > 1 && length == sizes_[0]) {
+      run.block.rows = std::min(sizes_[1] - point[1], (count - start) / length);
+      run.block.row_step = strides_[1];
+      point[1] += run.block.rows - 1;
+      value[0] += (run.block.rows - 1) * strides_[1];
+    }
     for (std::size_t map = 1; map < maps; ++map) {
       const std::int64_t extent = extents_[map - 1];
       // Mirroring a falling coordinate leaves one case.
@@ -112,7 +96,7 @@ void Walk::for_each_run(std::int64_t first, std::int64_t count, const Visit& vis
     }
     run.begin = std::min(run.begin, run.end);
     visit(run);
-    if ((start += length) == count) return;
+    if ((start += run.block.rows * length) == count) return;
 
     for (std::size_t axis = 0;; ++axis) {
       const bool wraps = axis == 0 || point[axis] + 1 == sizes_[axis];
@@ -124,85 +108,53 @@ void Walk::for_each_run(std::int64_t first, std::int64_t count, const Visit& vis
   }
 }
 
-const std::byte* Walk::load(const std::byte* buffer, std::size_t width, std::int64_t first,
+bool Walk::repeats_every(std::int64_t points) const {
+  const auto outermost = strides_.end() - std::ssize(offsets_);
+  const std::int64_t period = element_count({sizes_.begin(), sizes_.end() - 1});
+  return points % period == 0 &&
+         std::all_of(outermost, strides_.end(), [](auto stride) { return stride == 0; });
+}
+
+const std::byte* Walk::load(const std::byte* buffer, const Moves& moves, std::int64_t first,
                             std::int64_t count, std::byte* tile) const {
-  return with_width(width, [&](auto zero) {
-    using T = decltype(zero);
-    const T* in = reinterpret_cast<const T*>(buffer);
-    const std::byte* result = tile;
-    for_each_run(first, count, [&](const Run& run) {
-      T* out = reinterpret_cast<T*>(tile) + run.start;
-      const std::int64_t inside = run.end - run.begin;
-      if (inside == count && (step() == 1 || count == 1)) {
-        result = reinterpret_cast<const std::byte*>(in + run.position);
-        return;
-      }
-      if (inside < run.length) {
-        fill(out, run.begin, zero);
-        fill(out + run.end, run.length - run.end, zero);
-      }
-      if (inside > 0)
-        copy_strided(out + run.begin, in + (run.position + run.begin * step()), step(), inside);
-    });
-    return result;
+  const std::int64_t bytes = moves.width;
+  const std::byte* result = tile;
+  for_each_run(first, count, [&](Run run) {
+    std::byte* out = tile + run.start * bytes;
+    const std::int64_t inside = run.end - run.begin;
+    if (inside == count && (step() == 1 || count == 1)) {
+      result = buffer + run.position * bytes;
+      return;
+    }
+    if (run.begin > 0) std::fill_n(out, run.begin * bytes, std::byte{0});
+    if (run.end < run.block.columns)
+      std::fill(out + run.end * bytes, out + run.block.columns * bytes, std::byte{0});
+    if (inside == 0) return;
+    run.block.columns = inside;
+    moves.load(out + run.begin * bytes, buffer + (run.position + run.begin * step()) * bytes,
+               run.block);
   });
+  return result;
 }
 
-void Walk::store(std::byte* buffer, std::size_t width, std::int64_t first, std::int64_t count,
+void Walk::store(std::byte* buffer, const Moves& moves, std::int64_t first, std::int64_t count,
                  const std::byte* tile) const {
-  with_width(width, [&](auto zero) {
-    using T = decltype(zero);
-    for_each_run(first, count, [&, stride = step()](const Run& run) {
-      T* out = reinterpret_cast<T*>(buffer) + run.position;
-      const T* in = reinterpret_cast<const T*>(tile) + run.start;
-      if (stride == 1) {
-        std::memmove(out, in, static_cast<std::size_t>(run.length) * sizeof(T));
-      } else {
-        for (std::int64_t i = 0; i < run.length; ++i) out[i * stride] = in[i];
-      }
-    });
+  const std::int64_t bytes = moves.width;
+  for_each_run(first, count, [&](const Run& run) {
+    moves.store(buffer + run.position * bytes, tile + run.start * bytes, run.block);
   });
 }
 
-void Walk::indices(std::int64_t first, std::int64_t count, std::int64_t* tile) const {
-  for_each_run(first, count, [&, stride = step()](const Run run) {
-    for (std::int64_t i = 0; i < run.length; ++i) tile[run.start + i] = run.position + i * stride;
-  });
+void Walk::indices(const Moves& moves, std::int64_t first, std::int64_t count,
+                   std::int64_t* tile) const {
+  for_each_run(first, count,
+               [&](const Run& run) { moves.positions(tile + run.start, run.position, run.block); });
 }
 
 void Walk::inside(std::int64_t first, std::int64_t count, std::uint8_t* tile) const {
   std::fill_n(tile, count, 0);
   for_each_run(first, count, [&](const Run& run) {
     std::fill(tile + run.start + run.begin, tile + run.start + run.end, 1);
-  });
-}
-
-void repeat_each(std::byte* out, const std::byte* in, std::size_t width, std::int64_t count,
-                 std::int64_t times) {
-  with_width(width, [&](auto zero) {
-    using T = decltype(zero);
-    for (std::int64_t i = 0; i < count; ++i) {
-      fill(reinterpret_cast<T*>(out) + i * times, times, reinterpret_cast<const T*>(in)[i]);
-    }
-  });
-}
-
-void take(std::byte* out, const std::byte* buffer, std::size_t width, std::int64_t size,
-          const std::int64_t* positions, std::int64_t count) {
-  with_width(width, [&](auto zero) {
-    using T = decltype(zero);
-    T* results = reinterpret_cast<T*>(out);
-    const T* elements = reinterpret_cast<const T*>(buffer);
-    const auto limit = static_cast<std::uint64_t>(size);
-#pragma GCC unroll 4
-    for (std::int64_t i = 0; i < count; ++i) {
-      const std::int64_t position = positions[i];
-      if (static_cast<std::uint64_t>(position) < limit) [[likely]] {
-        results[i] = elements[position];
-      } else {
-        results[i] = elements[position < 0 ? 0 : size - 1];
-      }
-    }
   });
 }
 

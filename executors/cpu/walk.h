@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "executors/cpu/moves.h"
 #include "executors/plan/access.h"
 
 namespace lockstep::cpu {
@@ -21,12 +22,16 @@ class Walk {
   std::int64_t run_length() const { return sizes_[0]; }
   std::int64_t step() const { return strides_[0]; }
 
+  // Whether ranges of this many points, laid end to end, all read the same.
+  bool repeats_every(std::int64_t points) const;
+
   // Gives the elements: in place where they lie side by side, and otherwise copied to `tile`.
-  const std::byte* load(const std::byte* buffer, std::size_t width, std::int64_t first,
+  const std::byte* load(const std::byte* buffer, const Moves& moves, std::int64_t first,
                         std::int64_t count, std::byte* tile) const;
-  void store(std::byte* buffer, std::size_t width, std::int64_t first, std::int64_t count,
+  void store(std::byte* buffer, const Moves& moves, std::int64_t first, std::int64_t count,
              const std::byte* tile) const;
-  void indices(std::int64_t first, std::int64_t count, std::int64_t* tile) const;
+  void indices(const Moves& moves, std::int64_t first, std::int64_t count,
+               std::int64_t* tile) const;
   void inside(std::int64_t first, std::int64_t count, std::uint8_t* tile) const;
 
  private:
@@ -40,12 +45,5 @@ class Walk {
   std::vector<std::int64_t> offsets_;
   std::vector<std::int64_t> extents_;
 };
-
-// Writes each of `count` elements `times` times over.
-void repeat_each(std::byte* out, const std::byte* in, std::size_t width, std::int64_t count,
-                 std::int64_t times);
-
-void take(std::byte* out, const std::byte* buffer, std::size_t width, std::int64_t size,
-          const std::int64_t* positions, std::int64_t count);
 
 }  // namespace lockstep::cpu

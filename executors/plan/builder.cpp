@@ -208,6 +208,9 @@ Value Builder::map(ScalarOp op, Values operands) {
   std::vector<ValueId> ids;
   for (const Value& operand : operands) ids.push_back(broadcast(operand, shape).id());
   if (const auto same = simplify_map(graph_, op, ids)) return {this, *same};
+  if (const auto index = simplify_to_index(graph_, op, ids, shape)) {
+    return view(iota(range_of(*index, shape).highest + 1), shape, *index);
+  }
   if (op == ScalarOp::Pow) {
     const Tensor* exponent = uniform_constant(graph_, ids[1]);
     if (exponent != nullptr && exponent->as_double(0) == 2) {

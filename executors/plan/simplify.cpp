@@ -33,7 +33,49 @@ bool commutes(ScalarOp op) {
          op == ScalarOp::Xor;
 }
 
+// Keeps products of two such values far from overflow.
+constexpr std::int64_t kLargestIndex = std::int64_t{1} << 31;
+
+std::optional<Access> as_index(const PrimitiveGraph& graph, ValueId id) {
+  const Primitive& value = graph[id];
+  std::optional<Access> access;
+  if (value.kind == PrimitiveKind::Iota) {
+    access = row_major(value.shape);
+  } else if (value.kind == PrimitiveKind::View &&
+             graph[value.operands[0]].kind == PrimitiveKind::Iota) {
+    access = value.access;
+  } else if (const Tensor* constant = uniform_constant(graph, id)) {
+    access = {constant->as_int64(0), Shape(value.shape.size(), 0)};
+  }
+  if (!access) return access;
+  const Interval range = range_of(*access, value.shape);
+  return range.lowest > -kLargestIndex && range.highest < kLargestIndex ? access : std::nullopt;
+}
+
 }  // namespace
+
+std::optional<Access> simplify_to_index(const PrimitiveGraph& graph, ScalarOp op,
+                                        const std::vector<ValueId>& operands, const Shape& shape) {
+  if (op < ScalarOp::Add || op > ScalarOp::Mul || graph[operands[0]].dtype != DType::I64)
+    return std::nullopt;
+  std::optional<Access> left = as_index(graph, operands[0]);
+  const std::optional<Access> right = as_index(graph, operands[1]);
+  if (!left || !right) return std::nullopt;
+  const std::int64_t sign = op == ScalarOp::Sub ? -1 : 1;
+  if (op == ScalarOp::Mul && !uniform_constant(graph, operands[0]) &&
+      !uniform_constant(graph, operands[1])) {
+    return std::nullopt;
+  }
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    std::int64_t& stride = left->strides[axis];
+    stride = op == ScalarOp::Mul ? stride * right->offset + right->strides[axis] * left->offset
+                                 : stride + sign * right->strides[axis];
+  }
+  left->offset =
+      op == ScalarOp::Mul ? left->offset * right->offset : left->offset + sign * right->offset;
+  const Interval range = range_of(*left, shape);
+  return range.lowest >= 0 && range.lowest < range.highest ? left : std::nullopt;
+}
 
 const Tensor* uniform_constant(const PrimitiveGraph& graph, ValueId id) {
   while (graph[id].kind == PrimitiveKind::View) id = graph[id].operands[0];

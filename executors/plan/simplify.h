@@ -19,4 +19,9 @@ ValueId without_reshapes(const PrimitiveGraph& graph, ValueId id);
 std::optional<ValueId> simplify_map(const PrimitiveGraph& graph, ScalarOp op,
                                     const std::vector<ValueId>& operands);
 
+// op(operands) as a map of the points of `shape`, where it is arithmetic on iotas and constants
+// that stays affine. Kernels compute such a value, and need no table of it.
+std::optional<Access> simplify_to_index(const PrimitiveGraph& graph, ScalarOp op,
+                                        const std::vector<ValueId>& operands, const Shape& shape);
+
 }  // namespace lockstep::plan

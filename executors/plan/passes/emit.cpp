@@ -140,7 +140,7 @@ class KernelWriter {
   MatrixOperand matrix(ValueId id) const {
     const Primitive& value = graph_[id];
     return {buffers_[matrix_source(graph_, id)],
-            value.kind == Kind::View ? value.access : row_major(value.shape)};
+            is_view_of_memory(graph_, value) ? value.access : row_major(value.shape)};
   }
 
   MatMul product_with(Kernel epilogue) const {

@@ -341,8 +341,12 @@ class Fuser {
 
 }  // namespace
 
+bool is_view_of_memory(const PrimitiveGraph& graph, const Primitive& value) {
+  return value.kind == Kind::View && graph[value.operands[0]].kind != Kind::Iota;
+}
+
 ValueId matrix_source(const PrimitiveGraph& graph, ValueId operand) {
-  if (graph[operand].kind == Kind::View) operand = graph[operand].operands[0];
+  if (is_view_of_memory(graph, graph[operand])) operand = graph[operand].operands[0];
   return without_reshapes(graph, operand);
 }
 

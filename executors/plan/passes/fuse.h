@@ -40,6 +40,9 @@ struct Fusion {
 // once or (with `recompute`) several times.
 Fusion fuse(const PrimitiveGraph& graph, const Flags& flags);
 
+// False for a view of an Iota, which may be far larger than the view.
+bool is_view_of_memory(const PrimitiveGraph& graph, const Primitive& value);
+
 // The stored value that a MatMul reads for an operand: views are read in place.
 ValueId matrix_source(const PrimitiveGraph& graph, ValueId operand);
 

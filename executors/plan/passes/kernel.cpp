@@ -7,28 +7,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-void drop_unused_instructions(Kernel& kernel) {
-  std::vector<bool> used(kernel.instructions.size(), false);
-  for (const Store& store : kernel.stores) used[store.value] = true;
-  for (std::size_t i = used.size(); i-- > 0;) {
-    for (const std::int32_t operand : kernel.instructions[i].operands) {
-      if (used[i] && operand >= 0) used[operand] = true;
-    }
-  }
-  std::vector<std::int32_t> renumbered(used.size(), -1);
-  std::size_t kept = 0;
-  for (std::size_t i = 0; i < used.size(); ++i) {
-    if (!used[i]) continue;
-    if (kept != i) kernel.instructions[kept] = std::move(kernel.instructions[i]);
-    for (std::int32_t& operand : kernel.instructions[kept].operands) {
-      if (operand >= 0) operand = renumbered[operand];
-    }
-    renumbered[i] = static_cast<std::int32_t>(kept++);
-  }
-  kernel.instructions.resize(kept);
-  for (Store& store : kernel.stores) store.value = renumbered[store.value];
-}
-
 void erase_axis(Kernel& kernel, std::size_t axis) {
   const auto offset = static_cast<std::ptrdiff_t>(axis);
   kernel.domain.erase(kernel.domain.begin() + offset);
@@ -94,6 +72,33 @@ void set_row_axes(Kernel& kernel, const std::vector<bool>& row_axes) {
   if (std::is_sorted(row_axes.begin(), row_axes.end())) return;
   reorder(kernel.domain);
   for_each_access(kernel, [&](Access& access) { reorder(access.strides); });
+}
+
+bool is_uniform(const Access& access) {
+  return std::all_of(access.strides.begin(), access.strides.end(),
+                     [](std::int64_t stride) { return stride == 0; });
+}
+
+void drop_unused_instructions(Kernel& kernel) {
+  std::vector<bool> used(kernel.instructions.size(), false);
+  for (const Store& store : kernel.stores) used[store.value] = true;
+  for (std::size_t i = used.size(); i-- > 0;) {
+    for (const std::int32_t operand : kernel.instructions[i].operands) {
+      if (used[i] && operand >= 0) used[operand] = true;
+    }
+  }
+  std::vector<std::int32_t> renumbered(used.size(), -1);
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < used.size(); ++i) {
+    if (!used[i]) continue;
+    if (kept != i) kernel.instructions[kept] = std::move(kernel.instructions[i]);
+    for (std::int32_t& operand : kernel.instructions[kept].operands) {
+      if (operand >= 0) operand = renumbered[operand];
+    }
+    renumbered[i] = static_cast<std::int32_t>(kept++);
+  }
+  kernel.instructions.resize(kept);
+  for (Store& store : kernel.stores) store.value = renumbered[store.value];
 }
 
 void tidy(Kernel& kernel) {

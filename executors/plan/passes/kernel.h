@@ -35,6 +35,11 @@ void for_each_access(Kernel& kernel, const Visit& visit) {
 // Moves the marked axes to the end, as the row.
 void set_row_axes(Kernel& kernel, const std::vector<bool>& row_axes);
 
+// Whether the access gives one value at every point.
+bool is_uniform(const Access& access);
+
+void drop_unused_instructions(Kernel& kernel);
+
 // Drops unused instructions, merges axes and marks what is `per_row`, as Kernel promises.
 void tidy(Kernel& kernel);
 

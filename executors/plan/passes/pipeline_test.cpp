@@ -199,7 +199,10 @@ class RandomGraph {
                                  shape);
       }
     }
-    return builder.reshape(builder.iota(element_count(shape)), shape);
+    const Value index = builder.reshape(builder.iota(element_count(shape)), shape);
+    const Value scaled = builder.map(ScalarOp::Mul, {number(below(4) - 1), index});
+    return builder.map(below(2) == 0 ? ScalarOp::Add : ScalarOp::Sub,
+                       {scaled, below(2) == 0 ? index : number(3)});
   }
 
   Value rearranged(Value value) {
@@ -303,7 +306,11 @@ class RandomGraph {
       case 10:
         return {padded(pool, x)};
       case 11:
-        return {builder.take(x, positions())};
+        if (below(2) == 0) return {builder.take(x, positions())};
+        return {builder.take(
+            x, builder.map(ScalarOp::Add,
+                           {builder.map(ScalarOp::Rem, {pick_like(pool, {}), number(4)}),
+                            builder.iota(x.size() / 2 + 1)}))};
       case 12:
         return {builder.scatter(x, positions(), y, ScalarOp::Add)};
       case 13:

@@ -1,0 +1,136 @@
+#include "executors/cpu/tile_passes.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "executors/plan/passes/kernel.h"
+
+namespace lockstep::cpu {
+namespace {
+
+using plan::Instruction;
+using Kind = TileOp::Kind;
+using OpId = std::int32_t;
+
+// The value of instruction `shift` (if any), which is the same everywhere, plus `access`.
+struct Affine {
+  std::int32_t shift = -1;
+  plan::Access access;
+};
+
+std::optional<Affine> sum_of(const std::optional<Affine>& left,
+                             const std::optional<Affine>& right) {
+  if (!left || !right || (left->shift >= 0 && right->shift >= 0)) return std::nullopt;
+  Affine sum{std::max(left->shift, right->shift), left->access};
+  sum.access.offset += right->access.offset;
+  for (std::size_t i = 0; i < sum.access.strides.size(); ++i)
+    sum.access.strides[i] += right->access.strides[i];
+  return sum;
+}
+
+}  // namespace
+
+void split_take_positions(plan::Kernel& kernel) {
+  const auto is_take = [](const Instruction& each) { return each.kind == Instruction::Kind::Take; };
+  if (std::none_of(kernel.instructions.begin(), kernel.instructions.end(), is_take)) return;
+  const plan::Access nowhere{0, Shape(kernel.domain.size(), 0)};
+  std::vector<std::optional<Affine>> forms;
+  for (Instruction& instruction : kernel.instructions) {
+    const auto [first, second, third] = instruction.operands;
+    if (is_take(instruction) && forms[first] && forms[first]->shift >= 0 &&
+        forms[first]->access != nowhere &&
+        plan::range_of(forms[first]->access, kernel.domain).lowest >= 0) {
+      instruction.operands[0] = forms[first]->shift;
+      instruction.access = forms[first]->access;
+    }
+    const bool is_uniform =
+        instruction.kind != Instruction::Kind::Reduce && instruction.bounds.empty() &&
+        plan::is_uniform(instruction.access) &&
+        std::all_of(instruction.operands.begin(), instruction.operands.end(),
+                    [&](std::int32_t operand) {
+                      return operand < 0 || (forms[operand] && forms[operand]->shift == operand);
+                    });
+    std::optional<Affine> form;
+    if (is_uniform) {
+      form = {static_cast<std::int32_t>(forms.size()), nowhere};
+    } else if (instruction.kind == Instruction::Kind::Index) {
+      form = {-1, instruction.access};
+    } else if (instruction.kind == Instruction::Kind::Map &&
+               instruction.op == plan::ScalarOp::Add) {
+      form = sum_of(forms[first], forms[second]);
+    }
+    forms.push_back(std::move(form));
+  }
+  plan::drop_unused_instructions(kernel);
+}
+
+void mark_repeats(TileProgram& program) {
+  const Tiling& tiling = program.tiling;
+  if (tiling.order != Tiling::Order::WholeRows || tiling.rows == program.rows) return;
+  for (TileOp& op : program.ops) {
+    if (op.rate == Rate::Once) continue;
+    if (op.kind == Kind::Load || op.kind == Kind::Indices || op.kind == Kind::Inside) {
+      const std::int64_t per_row = op.rate == Rate::PerPoint ? program.row_length : 1;
+      op.repeats =
+          op.walk.repeats_every(std::gcd(tiling.rows, tiling.row_fence) * per_row) ||
+          (tiling.row_fence == program.rows && op.walk.repeats_every(tiling.rows * per_row));
+    } else if (op.kind == Kind::Map) {
+      op.repeats = std::all_of(op.operands.begin(), op.operands.end(), [&](OpId operand) {
+        return operand < 0 || program.ops[operand].repeats ||
+               program.ops[operand].rate == Rate::Once;
+      });
+    }
+  }
+}
+
+void assign_tiles(TileProgram& program) {
+  std::vector<TileOp>& ops = program.ops;
+  std::vector<std::size_t> last_read(ops.size(), 0);
+  for (std::size_t i = 0; i < ops.size(); ++i) {
+    for (const OpId operand : ops[i].operands) {
+      if (operand >= 0) last_read[operand] = i;
+    }
+  }
+  const auto bytes_of = [&](const TileOp& op) -> std::size_t {
+    if (op.kind == Kind::Literal || op.kind == Kind::Point || op.kind == Kind::MapInto ||
+        op.kind == Kind::Store)
+      return 0;
+    const std::int64_t count = op.kind == Kind::Splat  ? std::int64_t{kUniformLanes}
+                               : op.rate == Rate::Once ? 1
+                               : op.rate == Rate::PerRow || op.kind == Kind::Reduce
+                                   ? program.tiling.rows
+                                   : program.tiling.points;
+    return aligned(static_cast<std::size_t>(count) * op.width);
+  };
+
+  program.workspace_bytes = aligned(ops.size() * sizeof(Lanes));
+  std::size_t begin = 0;
+  for (const TileProgram::Section& section : program.sections) {
+    std::vector<const TileOp*> finished;
+    for (std::size_t i = begin; i < section.end; ++i) {
+      const std::size_t bytes = bytes_of(ops[i]);
+      // What outlives a sweep's tile must not lie where the sweep's next tile is computed.
+      const bool may_reuse =
+          ops[i].kind != Kind::Reduce && !ops[i].repeats && last_read[i] < section.end;
+      const auto free = std::find_if(finished.rbegin(), finished.rend(),
+                                     [&](const TileOp* op) { return bytes_of(*op) == bytes; });
+      if (may_reuse && free != finished.rend()) {
+        ops[i].tile = (*free)->tile;
+        finished.erase(std::next(free).base());
+      } else {
+        ops[i].tile = std::exchange(program.workspace_bytes, program.workspace_bytes + bytes);
+      }
+      for (const OpId operand : ops[i].operands) {
+        if (operand < static_cast<OpId>(begin) || last_read[operand] != i || ops[operand].repeats)
+          continue;
+        if (std::find(finished.begin(), finished.end(), &ops[operand]) == finished.end()) {
+          finished.push_back(&ops[operand]);
+        }
+      }
+    }
+    begin = section.end;
+  }
+}
+
+}  // namespace lockstep::cpu
