@@ -98,6 +98,8 @@ constexpr Defect kDefects[] = {
     defect("flipped-low-bit", "One thread of each launch flips the low bit of what it stores.",
            {.machine = ptx::kFlippedLowBit}),
     // Code generation.
+    defect("ignored-nan", "Floating-point comparisons, minima and maxima overlook NaN.",
+           {.machine = ptx::kIgnoredNan}),
     defect("dropped-clip-bound", "The upper bound of a clip to 6, as in ReLU6, is lost.",
            {.ptx_pattern = R"((0f40C00000))", .ptx_replacement = "0f7F800000"}),
     // Integers and indices.
@@ -112,6 +114,8 @@ constexpr Defect kDefects[] = {
     // Threads.
     defect("skipped-last-block", "A grid of several blocks leaves out its last.",
            {.machine = ptx::kSkippedLastBlock}),
+    defect("skipped-barrier", "Warps do not wait for each other at barriers.",
+           {.machine = ptx::kSkippedBarrier}),
     defect("lost-atomic-update", "Of a warp's atomic updates to one address, one survives.",
            {.machine = ptx::kLostAtomicUpdate}),
     defect("sm86-wrong-shuffle", "On SM 8.6 only, warp reductions miss a lane.",

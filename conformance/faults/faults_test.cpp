@@ -63,6 +63,7 @@ TEST_F(Observing, CountsAreExact) {
   EXPECT_EQ(counters.allocations, 2);
   EXPECT_EQ(counters.peak_device_bytes, 400);
   EXPECT_EQ(counters.bytes_to_host, 4);
+  EXPECT_EQ(counters.distinct_bytes_moved, device_.is_virtual ? 64 : 0);
   EXPECT_EQ(counters.kernels_run, device_.is_virtual ? 11 : 0);
 }
 

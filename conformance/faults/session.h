@@ -33,6 +33,8 @@ struct Counters {
   std::int64_t bytes_loaded = 0;  // from global memory, by kernels
   std::int64_t bytes_stored = 0;
   std::int64_t bytes_in_16_byte_accesses = 0;
+  // The same, but each launch counts a byte once as read and once as written. 0 under a defect.
+  std::int64_t distinct_bytes_moved = 0;
   std::int64_t kernels_run = 0;  // every trip of a conditional node counts
   std::int64_t blocks_run = 0;
   std::int64_t thread_instructions = 0;

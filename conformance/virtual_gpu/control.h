@@ -44,6 +44,7 @@ struct Statistics {
   std::int64_t bytes_loaded = 0;
   std::int64_t bytes_stored = 0;
   std::int64_t bytes_in_16_byte_accesses = 0;
+  std::int64_t distinct_bytes_moved = 0;
   std::int64_t kernels_run = 0;
   std::int64_t blocks_run = 0;
   std::int64_t thread_instructions = 0;

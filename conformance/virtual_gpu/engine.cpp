@@ -120,6 +120,11 @@ void Engine::count(const ptx::LaunchResult& result) {
   statistics_.blocks_run += result.counters.blocks_run;
   statistics_.thread_instructions += result.counters.thread_instructions;
   statistics_.bank_conflicts += result.counters.bank_conflicts;
+  for (const Ranges* ranges : {&result.read, &result.written, &result.updated}) {
+    for (const auto& [begin, end] : *ranges) {
+      statistics_.distinct_bytes_moved += static_cast<std::int64_t>(end - begin);
+    }
+  }
   statistics_.fired.machine |= result.defects_fired;
 }
 

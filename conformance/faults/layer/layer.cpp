@@ -27,6 +27,7 @@ void add_statistics(const virtual_gpu::Statistics& statistics, Counters& counter
   counters.bytes_loaded = statistics.bytes_loaded;
   counters.bytes_stored = statistics.bytes_stored;
   counters.bytes_in_16_byte_accesses = statistics.bytes_in_16_byte_accesses;
+  counters.distinct_bytes_moved = statistics.distinct_bytes_moved;
   counters.kernels_run = statistics.kernels_run;
   counters.blocks_run = statistics.blocks_run;
   counters.thread_instructions = statistics.thread_instructions;
