@@ -85,12 +85,19 @@ class Multiplier {
 
   static void pack_panel(const GemmProblem& p, Index first, Index depth, Index column, T* panel) {
     const Index width = std::min(kPanel, p.n - column);
-    if (width < kPanel) std::fill_n(panel, depth * kPanel, T{0});
+    // Tiles read whole vectors, and stale subnormals past the last column would slow them.
+    const Index last_vector = (width - 1) / kLanes * kLanes;
     const Index stride = p.right.column_stride;
     for (Index row = 0; row < depth; ++row, panel += kPanel) {
       const T* source = at<T>(p.right, first + row, column);
+      hn::StoreU(hn::Zero(Tag()), Tag(), panel + last_vector);
       if (stride == 1 && width == kPanel) {
         std::copy_n(source, kPanel, panel);
+#if !HWY_MEM_OPS_MIGHT_FAULT
+      } else if (stride == 1 && width < kLanes) {
+        const auto wanted = hn::FirstN(Tag(), static_cast<std::size_t>(width));
+        hn::StoreU(hn::MaskedLoad(wanted, Tag(), source), Tag(), panel);
+#endif
       } else {
         for (Index i = 0; i < width; ++i) panel[i] = source[i * stride];
       }
@@ -186,10 +193,16 @@ class Multiplier {
     }
   }
 
-  static HWY_NOINLINE void store_part(Vector sums, T* out, Index count, bool accumulates) {
+  static HWY_INLINE void store_part(Vector sums, T* out, Index count, bool accumulates) {
+#if HWY_MEM_OPS_MIGHT_FAULT
     T lanes[kLanes];
     hn::StoreU(sums, Tag(), lanes);
     for (Index i = 0; i < count; ++i) out[i] = accumulates ? out[i] + lanes[i] : lanes[i];
+#else
+    const auto wanted = hn::FirstN(Tag(), static_cast<std::size_t>(count));
+    if (accumulates) sums = hn::Add(sums, hn::MaskedLoad(wanted, Tag(), out));
+    hn::BlendedStore(sums, wanted, Tag(), out);
+#endif
   }
 
   // Each row of `many` with each row of `few`, where both run along k.
