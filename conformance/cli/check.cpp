@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 
 #include "conformance/cli/commands.h"
 #include "conformance/cli/common.h"
@@ -34,7 +35,9 @@ reports::Shard parse_shard(const std::string& text) {
 void keep_tagged(std::vector<CaseSource>& cases, const std::vector<std::string>& tags) {
   std::erase_if(cases, [&](const CaseSource& source) {
     try {
-      const std::vector<std::string> own = load_case(source).tags;
+      std::vector<std::string> own = load_case(source).tags;
+      for (const auto& folder : std::filesystem::path(source.name).parent_path())
+        own.push_back(folder);
       return std::find_first_of(own.begin(), own.end(), tags.begin(), tags.end()) == own.end();
     } catch (const Unsupported&) {
       return true;
@@ -67,7 +70,7 @@ int check_command(Options& options) {
   options.arguments("CASE", paths,
                     "JSON or ONNX files, or folders; by default the installed suite");
   declare_selection(options, check.selection);
-  options.option("--tag WORD", tags, "Only the cases with this tag");
+  options.option("--tag WORD", tags, "Only the cases with this tag, or in this folder");
   options.option("--matrix LEVEL", level, "defaults, pairwise or full");
   options.toggle("--no-dedup", no_dedup, "Run cells that are provably identical too");
   options.option("--at-call N", at_call, "Strike only this call with the fault, from 1");

@@ -90,8 +90,10 @@ def processes_mentioning(word):
 
 
 class Base(unittest.TestCase):
+    prefix = "lockstep test "  # every path then has spaces
+
     def setUp(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="lockstep test "))
+        self.folder = Path(tempfile.mkdtemp(prefix=self.prefix))
         self.addCleanup(shutil.rmtree, self.folder)
 
     def write(self, name, content):

@@ -7,6 +7,7 @@
 
 #include "conformance/runner/check.h"
 #include "conformance/runner/devices.h"
+#include "executors/cuda/cuda_backend.h"
 #include "program/files.h"
 #include "program/json_format.h"
 #include "program/npy.h"

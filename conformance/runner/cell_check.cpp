@@ -87,7 +87,7 @@ class CellCheck {
 
   CheckedCell check() {
     if (cell_.backend == kReferenceBackend) return check_reference();
-    if (cell_.fault.empty()) return judge(execute({cell_}));
+    if (cell_.fault.empty()) return judge(execute({.cell = cell_, .rebind = backend_.on_device}));
     const faults::Fault& fault = find_fault(cell_.fault);
     if (fault.strikes_one_call) return sweep(fault);
     return cell_.fault == kCorruptCache ? check_damaged_caches() : check_lasting_fault(0);
@@ -123,6 +123,7 @@ class CellCheck {
         execution.routes.contains(std::string(cuda::kTf32Products.native_route)) &&
         flags.knows("tf32") && flags.enabled("tf32");
     prepared_.judge(execution.outputs, {.tf32_products = result.judged_as_tf32}, result);
+    if (result.verdict != Verdict::Fail) judge_rebound(execution.rebound_outputs, result);
     const bool excused = error_is_due && execution.stop == Stop::BackendError;
     if (execution.stop != Stop::Finished && !excused && result.verdict != Verdict::Fail) {
       result.verdict = verdict_for(execution.stop);
@@ -146,6 +147,14 @@ class CellCheck {
         result.counters = main_counters(execution.counters);
     }
     return {std::move(result), std::move(execution)};
+  }
+
+  void judge_rebound(const std::vector<Bindings>& outputs, reports::Result& result) const {
+    reports::Result rebound = result;
+    prepared_.judge(outputs, {.tf32_products = result.judged_as_tf32}, rebound);
+    if (rebound.verdict != Verdict::Fail) return;
+    result = std::move(rebound);
+    result.message = "with its inputs and outputs on the device, " + result.message;
   }
 
   // A flag matters if the backend or the judge read it, or one that it implies.

@@ -6,9 +6,10 @@
 #include <map>
 
 #include "conformance/runner/case_check.h"
-#include "conformance/runner/devices.h"
+
 #include "conformance/runner/pool.h"
 #include "conformance/runner/scratch_folder.h"
+#include "executors/cuda/cuda_backend.h"
 #include "executors/cuda/gates.h"
 #include "program/errors.h"
 #include "program/operator_table.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "conformance/faults/device.h"
-#include "executors/cuda/nvrtc.h"
+#include "executors/cuda/cuda_backend.h"
 #include "program/errors.h"
 #include "program/tensor_type.h"
 #include "reports/text.h"
@@ -16,9 +16,10 @@ namespace {
 using reports::DeviceInfo;
 using reports::DeviceKind;
 
-const cuda::Nvrtc& nvrtc() {
+const std::vector<int>& supported_sms() {
   try {
-    return cuda::Nvrtc::get();
+    static const std::vector<int> sms = nvrtc_supported_sms();
+    return sms;
   } catch (const BackendError& error) {
     throw InputError(
         fmt::format("cuda: {}\nWithout it, use --backend reference --backend cpu.", error.what()));
@@ -26,8 +27,7 @@ const cuda::Nvrtc& nvrtc() {
 }
 
 bool compiles_for(int sm) {
-  const std::vector<int> supported = nvrtc().supported_sms();
-  return std::find(supported.begin(), supported.end(), sm) != supported.end();
+  return std::binary_search(supported_sms().begin(), supported_sms().end(), sm);
 }
 
 DeviceInfo virtual_device(int sm) {
@@ -93,7 +93,7 @@ std::vector<DeviceInfo> default_devices() {
   return with_real_devices(sms);
 }
 
-std::vector<DeviceInfo> all_devices() { return with_real_devices(nvrtc().supported_sms()); }
+std::vector<DeviceInfo> all_devices() { return with_real_devices(supported_sms()); }
 
 DeviceInfo default_device() {
   return real_devices().empty() ? find_device("virtual:sm_90") : real_devices().front();
@@ -118,8 +118,6 @@ DeviceInfo find_device(const std::string& name) {
   }
   return device->is_virtual ? virtual_device(*device->sm) : real_device(*device);
 }
-
-std::string nvrtc_version() { return nvrtc().version(); }
 
 const faults::Fault& find_fault(const std::string& name) {
   return find_named(faults::all_faults(), name, "fault");

@@ -16,8 +16,6 @@ reports::DeviceInfo default_device();
 reports::DeviceInfo find_device(const std::string& name);
 // A virtual device for each SM that NVRTC supports, and every real GPU.
 std::vector<reports::DeviceInfo> all_devices();
-// "13.0". Without NVRTC the error gives the remedy.
-std::string nvrtc_version();
 
 const faults::Fault& find_fault(const std::string& name);
 const faults::Defect& find_defect(const std::string& name);

@@ -49,6 +49,14 @@ faults::Injection injection_for(const Request& request) {
   return injection;
 }
 
+// Fills an output beforehand, so that an element which is never written cannot be right.
+Tensor opposite_of(const Tensor& tensor) {
+  Tensor opposite = tensor.clone();
+  const std::byte mask{static_cast<unsigned char>(tensor.dtype() == DType::Bool ? 1 : 0xff)};
+  for (std::byte& byte : std::span(opposite.bytes(), opposite.byte_size())) byte ^= mask;
+  return opposite;
+}
+
 // One request, from opening the device to counting what is left on it.
 class Attempt {
  public:
@@ -103,6 +111,7 @@ class Attempt {
         recovering([&] { run_once(run); });
         if (execution_.recovered_from) return;
       }
+      if (request_.rebind) rebind();
     }
   }
 
@@ -177,11 +186,50 @@ class Attempt {
     }
   }
 
+  DeviceTensor upload(const Tensor& tensor) {
+    const bool is_empty = tensor.size() == 0;
+    return {tensor.dtype(), tensor.shape(),
+            is_empty ? 0 : session_->upload({tensor.bytes(), tensor.byte_size()})};
+  }
+
+  Tensor download(const DeviceTensor& bound) {
+    Tensor tensor = Tensor::uninitialized(bound.dtype, bound.shape);
+    if (tensor.size() > 0) session_->download(bound.address, {tensor.bytes(), tensor.byte_size()});
+    return tensor;
+  }
+
+  // Host tensors are staged at fixed addresses, so only these runs make a graph's pointers move.
+  // Everything is read back after the last, which shows a write through a stale pointer.
+  void rebind() {
+    before_rebinding_ = session_->observe();
+    std::vector<Context> contexts(std::min<std::size_t>(workload_.runs.size(), 2));
+    for (std::size_t run = 0; run < contexts.size(); ++run) {
+      Context& context = contexts[run];
+      context.trip_limit = trip_limit_;
+      for (const auto& [name, tensor] : workload_.runs[run].inputs)
+        context.bind(name, upload(tensor));
+      for (const auto& [name, tensor] : execution_.outputs[run])
+        context.bind_output(name, upload(opposite_of(tensor)));
+      executable_->run(context);
+    }
+    for (std::size_t run = 0; run < contexts.size(); ++run) {
+      Bindings& outputs = execution_.rebound_outputs.emplace_back();
+      for (const auto& [name, bound] : contexts[run].device_outputs)
+        outputs[name] = download(bound);
+      for (const auto& [name, bound] : contexts[run].device_inputs) {
+        watched_.push_back(
+            {download(bound), workload_.runs[run].inputs.at(name),
+             fmt::format("the backend changed input '{}' of run {} on the device", name, run + 1)});
+      }
+    }
+  }
+
   void observe_device() {
     faults::Observations seen = session_->observe();
     execution_.routes.merge(seen.routes);
-    execution_.counters = seen.counters;
-    execution_.call_digest = seen.call_digest;
+    const faults::Observations& own_runs = before_rebinding_ ? *before_rebinding_ : seen;
+    execution_.counters = own_runs.counters;
+    execution_.call_digest = own_runs.call_digest;
     execution_.fault_fired = seen.fault_fired || execution_.recovered_from;
     execution_.eligible_calls = seen.eligible_calls;
     execution_.defect_fired = !seen.defects_fired.empty();
@@ -213,6 +261,7 @@ class Attempt {
   std::shared_ptr<Backend> backend_;
   std::optional<Flags> flags_;
   std::unique_ptr<Executable> executable_;
+  std::optional<faults::Observations> before_rebinding_;
   Bindings previous_;
   std::vector<Watched> watched_;
 };

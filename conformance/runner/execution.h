@@ -33,6 +33,8 @@ struct Request {
   int at_call = 0;
   // After the fault's error: lift the fault, repeat the step on the same executable, and end there.
   bool recover = false;
+  // After the runs: repeat the first two, with inputs and outputs in new memory on the device.
+  bool rebind = false;
   std::string kernel_cache;
 };
 
@@ -54,6 +56,7 @@ struct Execution {
   std::optional<std::string> recovered_from;
 
   std::vector<Bindings> outputs;  // of each run that finished
+  std::vector<Bindings> rebound_outputs;
   std::set<std::string> routes;
   std::vector<std::string> notices;
   // Changed inputs, changed earlier outputs, sanitizer findings and leaks.
@@ -61,6 +64,7 @@ struct Execution {
   std::vector<std::string> flags_read;
 
   int sm = 0;
+  // These two leave out the runs that Request::rebind adds.
   faults::Counters counters;
   std::uint64_t call_digest = 0;
   bool fault_fired = false;
