@@ -149,7 +149,7 @@ class CudaEngine : public plan::Engine {
       text += fmt::format("route {}: {}\n", taken, reason_for(taken, policy));
     }
     for_each_launch(schedule.tasks, [&](const Launch& launch) {
-      text += fmt::format("launch {}: {} x {} threads\n", schedule.kernel_names[launch.kernel],
+      text += fmt::format("launch {}: grid {}, block {}\n", schedule.kernel_names[launch.kernel],
                           launch.blocks, launch.threads);
     });
     return text;

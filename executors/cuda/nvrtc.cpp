@@ -4,6 +4,7 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "executors/cuda/shared_library.h"
 #include "program/errors.h"
@@ -29,8 +30,14 @@ namespace {
 [[noreturn]] void refuse(const std::string& cause) {
   throw BackendError(fmt::format(
       "cuda: cannot use NVRTC, which compiles the kernels: {}. Run ci/setup, or install a CUDA "
-      "Toolkit (12.4 or later) and put the folder of its libnvrtc on LD_LIBRARY_PATH.",
+      "Toolkit (12.4 or later) and set LOCKSTEP_NVRTC to its libnvrtc.so.",
       cause));
+}
+
+SharedLibrary open_library() {
+  const char* chosen = std::getenv("LOCKSTEP_NVRTC");
+  if (chosen != nullptr && *chosen != '\0') return SharedLibrary({chosen});
+  return SharedLibrary({LOCKSTEP_NVRTC_HINT, "libnvrtc.so.13", "libnvrtc.so.12"});
 }
 
 }  // namespace
@@ -68,7 +75,7 @@ const Nvrtc& Nvrtc::get() {
 }
 
 Nvrtc::Nvrtc() : functions_(std::make_unique<Functions>()) {
-  const SharedLibrary library({LOCKSTEP_NVRTC_HINT, "libnvrtc.so.13", "libnvrtc.so.12"});
+  const SharedLibrary library = open_library();
   if (!library) refuse(library.error());
 #define LOCKSTEP_FIND(name) \
   if (!library.find(#name, functions_->name)) refuse("it lacks " #name);

@@ -1,0 +1,204 @@
+// What can be known of speed without a GPU: exact counts from the virtual one, and ptxas's report.
+// `cuda_test --gtest_filter='*Workloads*'` prints the figures of docs/cuda.md.
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "executors/cuda/conditional_kernels.h"
+#include "executors/cuda/nvrtc.h"
+#include "executors/cuda/test_rig.h"
+#include "program/files.h"
+#include "program/random.h"
+
+namespace lockstep::cuda {
+namespace {
+
+using faults::Counters;
+using testing::HasSubstr;
+
+bool has_ptxas() { return ::access(LOCKSTEP_PTXAS, X_OK) == 0; }
+
+// Each number that follows `marker`.
+std::vector<std::int64_t> numbers_after(const std::string& text, std::string_view marker) {
+  std::vector<std::int64_t> numbers;
+  for (std::size_t at = 0; (at = text.find(marker, at)) != std::string::npos;) {
+    at += marker.size();
+    numbers.push_back(std::atoll(text.c_str() + at));
+  }
+  return numbers;
+}
+
+// Assembles each module of the text, and gives ptxas's report.
+std::string assemble(const std::string& ptx, int sm) {
+  const std::string stem = fmt::format("{}lockstep-ptxas-{}", testing::TempDir(), ::getpid());
+  std::string report;
+  for (std::size_t at = ptx.find("\n.version"); at != std::string::npos;) {
+    const std::size_t begin = std::exchange(at, ptx.find("\n.version", at + 1));
+    write_file_atomically(stem + ".ptx", ptx.substr(begin, at - begin));
+    const std::string command = fmt::format(
+        "'{0}' -v -arch=sm_{1} -o /dev/null '{2}.ptx' > '{2}.log' 2>&1", LOCKSTEP_PTXAS, sm, stem);
+    const int status = std::system(command.c_str());
+    report += read_file(stem + ".log");
+    EXPECT_EQ(status, 0) << report;
+  }
+  for (const char* ending : {".ptx", ".log"}) std::remove((stem + ending).c_str());
+  return report;
+}
+
+// Sizes are the symbols m and n, and the output is y.
+Case sized_case(std::string_view inputs, std::string_view nodes) {
+  return make_case(fmt::format(R"("inputs": {{{}}}, "nodes": [{}], "outputs": ["y"], "constants": {{
+      "first": {{"type": "i64[1]", "data": 0}}, "last": {{"type": "i64[]", "data": 1}}}})",
+                               inputs, nodes));
+}
+
+// For explain(), which reads no input, so they can be of any size.
+Context unread_inputs(const Program& program, std::int64_t m, std::int64_t n) {
+  Context context;
+  for (std::size_t index = 0; index < program.input_types.size(); ++index) {
+    DeviceTensor tensor{program.input_types[index].dtype, {}, 256};
+    for (const Dimension& axis : *program.input_types[index].dimensions) {
+      tensor.shape.push_back(axis.symbol == "m" ? m : n);
+    }
+    context.bind(program.graph.inputs[index], tensor);
+  }
+  return context;
+}
+
+Bindings random_inputs(const Program& program, std::int64_t m, std::int64_t n) {
+  Random random(1);
+  Bindings inputs;
+  for (const auto& [name, tensor] : unread_inputs(program, m, n).device_inputs) {
+    inputs[name] = normal_tensor(tensor.dtype, tensor.shape, 0, 1, random);
+  }
+  return inputs;
+}
+
+struct Workload {
+  const char* name;
+  const char* inputs;
+  const char* nodes;
+  // Least share of bytes in 16-byte accesses, in percent.
+  int packed = 95;
+  const char* flag = "tf32=false";
+};
+
+constexpr char kMatrix[] = R"("x": "f32[m,n]")";
+constexpr char kProduct[] = R"({"op": "MatMul", "in": ["a", "b"], "out": ["y"]})";
+
+class Workloads : public testing::TestWithParam<Workload> {};
+
+INSTANTIATE_TEST_SUITE_P(
+    Efficiency, Workloads,
+    testing::Values(
+        Workload{"ChainOfTen", kMatrix, R"(
+            {"op": "Abs", "in": ["x"], "out": ["a"]}, {"op": "Sqrt", "in": ["a"], "out": ["b"]},
+            {"op": "Add", "in": ["b", "x"], "out": ["c"]}, {"op": "Tanh", "in": ["c"], "out": ["d"]},
+            {"op": "Mul", "in": ["d", "a"], "out": ["e"]}, {"op": "Neg", "in": ["e"], "out": ["f"]},
+            {"op": "Sigmoid", "in": ["f"], "out": ["g"]}, {"op": "Sub", "in": ["g", "b"], "out": ["h"]},
+            {"op": "Relu", "in": ["h"], "out": ["i"]}, {"op": "Exp", "in": ["i"], "out": ["y"]})"},
+        Workload{"Softmax", kMatrix, R"({"op": "Softmax", "in": ["x"], "out": ["y"]})"},
+        Workload{"LayerNormalization", R"("x": "f32[m,n]", "g": "f32[n]", "b": "f32[n]")",
+                 R"({"op": "LayerNormalization", "in": ["x", "g", "b"], "out": ["y"]})"},
+        Workload{"BiasGeluResidual", R"("x": "f16[m,n]", "b": "f16[n]", "r": "f16[m,n]")",
+                 R"({"op": "Add", "in": ["x", "b"], "out": ["s"]},
+                    {"op": "Gelu", "in": ["s"], "out": ["g"]},
+                    {"op": "Add", "in": ["g", "r"], "out": ["y"]})"},
+        Workload{"SumOfAll", kMatrix, R"({"op": "ReduceSum", "in": ["x"], "out": ["y"]})"},
+        Workload{"SumOfColumns", kMatrix, R"({"op": "ReduceSum", "in": ["x", "first"], "out": ["y"]})",
+                 0},
+        Workload{"Transpose", kMatrix, R"({"op": "Transpose", "in": ["x"], "out": ["y"]})", 0},
+        Workload{"CumSum", kMatrix, R"({"op": "CumSum", "in": ["x", "last"], "out": ["y"]})", 0},
+        Workload{"MatrixTimesVector", R"("a": "f32[m,n]", "b": "f32[n]")", kProduct},
+        Workload{"MatMulF32", R"("a": "f32[m,n]", "b": "f32[n,m]")", kProduct, 90},
+        Workload{"MatMulTf32", R"("a": "f32[m,n]", "b": "f32[n,m]")", kProduct, 90,
+                 "tf32=true"},
+        Workload{"MatMulF16", R"("a": "f16[m,n]", "b": "f16[n,m]")", kProduct, 90}),
+    [](const auto& info) { return info.param.name; });
+
+std::int64_t bytes_of(const Bindings& tensors) {
+  std::int64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) bytes += static_cast<std::int64_t>(tensor.byte_size());
+  return bytes;
+}
+
+TEST_P(Workloads, MoveFewBytesInWideAccessesWithoutBankConflicts) {
+  const Workload& workload = GetParam();
+  const Case test_case = sized_case(workload.inputs, workload.nodes);
+  Rig rig(90);
+  const Context context = run_checked(*rig.compile(test_case, {workload.flag}), test_case, random_inputs(test_case.program, 128, 512));
+  const Counters counts = rig.counters();
+  const std::int64_t accessed = counts.bytes_loaded + counts.bytes_stored;
+  const std::int64_t packed = 100 * counts.bytes_in_16_byte_accesses / accessed;
+  const auto least = static_cast<double>(bytes_of(context.inputs) + bytes_of(context.outputs));
+  EXPECT_EQ(counts.kernels_run, 1);
+  EXPECT_GE(packed, workload.packed);
+  EXPECT_EQ(counts.bank_conflicts, 0);
+  fmt::print("{}: {} kernels, {:.2f}x the least bytes, {}% in 16-byte accesses\n", workload.name,
+             counts.kernels_run, static_cast<double>(accessed) / least, packed);
+}
+
+TEST_P(Workloads, FillAnH100WithoutSpills) {
+  const Workload& workload = GetParam();
+  if (!has_ptxas()) GTEST_SKIP() << "ptxas is not installed";
+  const Case test_case = sized_case(workload.inputs, workload.nodes);
+  Rig rig(90);
+  const auto executable = rig.compile(test_case, {workload.flag});
+  const Context context = unread_inputs(test_case.program, 8192, 4096);
+  const auto blocks = numbers_after(executable->explain(context, Explanation::Summary), "grid ");
+  const std::string report = assemble(executable->explain(context, Explanation::Ptx), 90);
+  ASSERT_THAT(blocks, testing::ElementsAre(testing::Ge(132)));
+  ASSERT_THAT(report, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
+  fmt::print("{}: {} blocks, {} registers\n", workload.name, blocks[0],
+             numbers_after(report, "Used ").at(0));
+}
+
+TEST(Efficiency, IndicesAreWideExactlyWhereATensorNeedsThem) {
+  Rig rig(90);
+  for (const char* node : {R"("op": "Neg", "in": ["x"])", R"("op": "Transpose", "in": ["x"])",
+                           R"("op": "ReduceMax", "in": ["x"])", R"("op": "MatMul", "in": ["x", "x"])",
+                           R"("op": "CumSum", "in": ["x", "last"])"}) {
+    for (const std::int64_t side : {32768, 65536}) {
+      const Case test_case = sized_case(R"("x": "f32[n,n]")", fmt::format(R"({{{}, "out": ["y"]}})", node));
+      const std::string source =
+          rig.compile(test_case)->explain(unread_inputs(test_case.program, side, side), Explanation::Source);
+      EXPECT_THAT(source, HasSubstr(side * side >> 31 == 0 ? "typedef i32 I" : "typedef i64 I"));
+    }
+  }
+}
+
+void assemble_case(const Case& test_case, int sm, FlagList flags = {}) {
+  SCOPED_TRACE(fmt::format("{} on sm_{}", test_case.name, sm));
+  Rig rig(sm);
+  const Context context(test_case.runs[0].inputs);
+  assemble(rig.compile(test_case, flags)->explain(context, Explanation::Ptx), sm);
+}
+
+TEST(Ptxas, AssemblesTheExamplesAndTheConditionalKernelsOnEverySm) {
+  if (!has_ptxas()) GTEST_SKIP() << "ptxas is not installed";
+  for (const faults::Device& device : faults::default_virtual_devices()) {
+    const int sm = *device.sm;
+    EXPECT_THAT(assemble(Nvrtc::get().compile(conditional_kernels_source(), sm, ImageKind::Ptx), sm),
+                HasSubstr(kLoopConditionKernel));
+    assemble_case(suite_case("examples/classifier_head"), sm);
+    assemble_case(suite_case("examples/halve_until_small"), sm);
+  }
+  assemble_case(suite_case("examples/nested_loops"), 90, {"resident_loops=true"});
+}
+
+// Takes minutes, so CTest runs it under the label `long`.
+TEST(Ptxas, DISABLED_EveryCaseAssemblesOnEverySm) {
+  if (!has_ptxas()) GTEST_SKIP() << "ptxas is not installed";
+  for (const CaseSource& source : find_cases(LOCKSTEP_SOURCE_DIR "/cases")) {
+    const Case test_case = load_case(source);
+    for (const faults::Device& device : faults::default_virtual_devices()) {
+      assemble_case(test_case, *device.sm);
+    }
+    assemble_case(test_case, 90, {"resident_loops=true", "tf32=true"});
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::cuda
