@@ -33,7 +33,6 @@
   X(memcpy_dtoh, "cuMemcpyDtoH_v2", PFN_cuMemcpyDtoH_v3020)                                      \
   X(memcpy_htod_async, "cuMemcpyHtoDAsync_v2", PFN_cuMemcpyHtoDAsync_v3020)                      \
   X(memcpy_dtoh_async, "cuMemcpyDtoHAsync_v2", PFN_cuMemcpyDtoHAsync_v3020)                      \
-  X(memcpy_dtod_async, "cuMemcpyDtoDAsync_v2", PFN_cuMemcpyDtoDAsync_v3020)                      \
   X(memset_d8_async, "cuMemsetD8Async", PFN_cuMemsetD8Async_v3020)                               \
   X(stream_create, "cuStreamCreate", PFN_cuStreamCreate_v2000)                                   \
   X(stream_destroy, "cuStreamDestroy_v2", PFN_cuStreamDestroy_v4000)                             \

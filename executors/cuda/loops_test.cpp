@@ -121,7 +121,7 @@ TEST_F(Loops, ThatAreResidentLaunchNothingForATrip) {
 
 TEST_F(Loops, ReadTheirFlagsOnlyWhenThereIsOne) {
   Rig rig(90);
-  for (const Case& test_case : {suite_case("fusion/ten_in_a_chain"), halve_}) {
+  for (const Case& test_case : {suite_case("replay/a_b_a"), halve_}) {
     Flags flags;
     flags.track_reads();
     run_checked(*rig.compile_with(test_case, flags), test_case);

@@ -127,12 +127,6 @@ void RunMemory::place_at_binding(Slot& slot, const Operand& operand) {
   place(slot, operand.address);
 }
 
-bool RunMemory::overlaps_an_input(CUdeviceptr address, std::size_t bytes) const {
-  return std::ranges::any_of(inputs_, [&](const Slot& input) {
-    return address < input.address + input.bytes && input.address < address + bytes;
-  });
-}
-
 void RunMemory::place_output(Slot& slot, Operand& output) {
   if (!output.on_device) return place_in_own_memory(slot);
   if (output.address == 0) {
@@ -141,8 +135,6 @@ void RunMemory::place_output(Slot& slot, Operand& output) {
     output.allocation = buffer;
   }
   place_at_binding(slot, output);
-  // Plans never write their inputs, so an update in place goes by way of a copy.
-  if (overlaps_an_input(output.address, slot.bytes)) place_in_own_memory(slot);
 }
 
 void RunMemory::begin(std::span<const Operand> inputs, std::span<Operand> outputs,
@@ -191,10 +183,8 @@ std::int64_t RunMemory::finish(std::span<Operand> outputs) {
   for (std::size_t index = 0; index < outputs.size(); ++index) {
     const Slot& slot = outputs_[index];
     Operand& output = outputs[index];
-    if (slot.bytes == 0 || (output.on_device && output.address == slot.address)) continue;
-    if (output.on_device) {
-      driver.memcpy_dtod_async(output.address, slot.address, slot.bytes, stream_);
-    } else if (slot.staging_offset) {
+    if (slot.bytes == 0 || output.on_device) continue;
+    if (slot.staging_offset) {
       to_copy.cover(*slot.staging_offset, slot.bytes);
     } else {
       driver.memcpy_dtoh_async(output.host.bytes(), slot.address, slot.bytes, stream_);

@@ -51,7 +51,6 @@ class RunMemory {
   void place(Slot& slot, CUdeviceptr address);
   void place_in_own_memory(Slot& slot);
   void place_at_binding(Slot& slot, const plan::Operand& operand);
-  bool overlaps_an_input(CUdeviceptr address, std::size_t bytes) const;
   void place_output(Slot& slot, plan::Operand& output);
   std::byte* staged(std::size_t offset) const;
 

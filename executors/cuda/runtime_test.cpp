@@ -138,20 +138,22 @@ TEST(DeviceBindings, CostNoCopyAtAnyElementAlignedAddress) {
   run_checked(*executable, test_case, random_rows(5, 9));
 }
 
-TEST(DeviceBindings, MoveInsideLoopBodiesAndMayBeUpdatedInPlace) {
+TEST(DeviceBindings, MoveInsideLoopBodies) {
   const Case test_case = suite_case("examples/nested_loops");
   for (const int sm : {80, 90}) {
     Rig rig(sm);
     const Device device(rig.options.driver_library, 0);
     const auto executable = rig.compile(test_case);
-    const Bindings& inputs = test_case.runs[0].inputs;
-    const CallerTensor steps[] = {{device, inputs.at("step"), 0}, {device, inputs.at("step"), 1}};
-    for (const CallerTensor& step : steps) {
+    Bindings inputs = test_case.runs[0].inputs;
+    // Each run's total is the next one's step.
+    const CallerTensor both[] = {{device, inputs.at("step"), 0}, {device, inputs.at("step"), 1}};
+    for (const int run : {0, 1, 0}) {
+      inputs["step"] = both[run].read();
       Context context({{"passes", inputs.at("passes")}});
-      context.bind("step", step.binding);
-      context.bind_output("total", step.binding);
+      context.bind("step", both[run].binding);
+      context.bind_output("total", both[1 - run].binding);
       executable->run(context);
-      expect_right(test_case, inputs, {{"total", step.read()}});
+      expect_right(test_case, inputs, {{"total", both[1 - run].read()}});
     }
   }
 }

@@ -101,7 +101,7 @@ std::string within_warp(ModuleSource& module, ScalarOp op, DType dtype, std::int
   const bool has_redux = size_of(dtype) <= 4 && op != ScalarOp::Mul &&
                          !(is_float(dtype) && op == ScalarOp::Add) && count == kWarpSize;
   if (has_redux && module.passes(kWarpReduction)) {
-    return is_float(dtype) ? float_redux(op) : integer_redux(op, dtype);
+    return fmt::format("{{{}\n}}", is_float(dtype) ? float_redux(op) : integer_redux(op, dtype));
   }
   return fmt::format(R"(
       #pragma unroll
