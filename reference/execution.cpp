@@ -13,8 +13,7 @@ class PlacedError : public InputError {
   using InputError::InputError;
 };
 
-void spread_free_elements(Flow flow, const Value& operand, Value& result) {
-  if (flow == Flow::Mixes) return result.set_all_free();
+void spread_free_elements(const Value& operand, Value& result) {
   const Value repeated = broadcast_to(operand, result.shape());
   for (std::int64_t i = 0; i < result.size(); ++i) {
     if (repeated.is_free(i)) result.set_free(i);
@@ -82,7 +81,11 @@ void Execution::run_step(std::size_t site, std::vector<const Value*>& operands) 
       result.set_shape_free();
     } else if (flow == Flow::Mixes || flow == Flow::Elementwise) {
       for (const Value* operand : operands) {
-        if (operand != nullptr && operand->any_free()) spread_free_elements(flow, *operand, result);
+        if (operand == nullptr || !operand->any_free()) continue;
+        // Operands were lined up differently before opset 7.
+        const bool mixes =
+            flow == Flow::Mixes || (step.node->version < 7 && operand->shape() != result.shape());
+        mixes ? result.set_all_free() : spread_free_elements(*operand, result);
       }
     }
   }

@@ -1,46 +1,19 @@
 #include "reference/rounding.h"
 
 #include <bit>
-#include <cfloat>
 
 #include "program/half.h"
 
 namespace lockstep::reference {
 namespace {
 
-constexpr FloatFormat kF16{11, 0x1p-11, 0x1p-14, 0x1p-24, 65504};
-constexpr FloatFormat kBF16{8, 0x1p-8, 0x1p-126, 0x1p-133, 0x1.fep127};
-constexpr FloatFormat kF32{24, 0x1p-24, 0x1p-126, 0x1p-149, FLT_MAX};
-constexpr FloatFormat kF64{53, 0x1p-52, DBL_MIN, DBL_TRUE_MIN, DBL_MAX};
-
 int unused_bits(DType type) { return 64 - 8 * static_cast<int>(size_of(type)); }
 
 }  // namespace
 
-const FloatFormat& format_of(DType type) {
-  switch (type) {
-    case DType::F16:
-      return kF16;
-    case DType::BF16:
-      return kBF16;
-    case DType::F32:
-      return kF32;
-    default:
-      return kF64;
-  }
-}
-
-double round_to(DType type, double value) {
-  switch (type) {
-    case DType::F16:
-      return f16_to_double(double_to_f16(value));
-    case DType::BF16:
-      return bf16_to_double(double_to_bf16(value));
-    case DType::F32:
-      return static_cast<float>(value);
-    default:
-      return value;
-  }
+double round_to_half(DType type, double value) {
+  return type == DType::F16 ? f16_to_double(double_to_f16(value))
+                            : bf16_to_double(double_to_bf16(value));
 }
 
 std::int64_t wrap_to(DType type, std::int64_t value) {

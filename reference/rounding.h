@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 #include <functional>
@@ -20,10 +21,23 @@ struct FloatFormat {
   double largest;
 };
 
-// f64's unit is doubled, because there the reference rounds as much as what it judges.
-const FloatFormat& format_of(DType type);
+inline constexpr FloatFormat kF16Format{11, 0x1p-11, 0x1p-14, 0x1p-24, 65504};
+inline constexpr FloatFormat kBF16Format{8, 0x1p-8, 0x1p-126, 0x1p-133, 0x1.fep127};
+inline constexpr FloatFormat kF32Format{24, 0x1p-24, 0x1p-126, 0x1p-149, FLT_MAX};
+// This unit is doubled, because in f64 the reference rounds as much as what it judges.
+inline constexpr FloatFormat kF64Format{53, 0x1p-52, DBL_MIN, DBL_TRUE_MIN, DBL_MAX};
+
+constexpr const FloatFormat& format_of(DType type) {
+  if (is_half(type)) return type == DType::F16 ? kF16Format : kBF16Format;
+  return type == DType::F32 ? kF32Format : kF64Format;
+}
+
+double round_to_half(DType type, double value);
 // To nearest even, overflowing to infinity.
-double round_to(DType type, double value);
+inline double round_to(DType type, double value) {
+  if (is_half(type)) return round_to_half(type, value);
+  return type == DType::F32 ? static_cast<float>(value) : value;
+}
 // Whether the type holds this very number.
 inline bool holds(DType type, double value) { return round_to(type, value) == value; }
 // Keeps the low bits that an integer type has. Any value but 0 is a true bool.

@@ -111,8 +111,10 @@ def time_node_tests(binaries: Path) -> tuple[int, float, float]:
     supported = sorted({tests / row["case"] for row in results if row["verdict"] != "unsupported"})
 
     start = children_seconds()
-    subprocess.run([*check, *supported], capture_output=True, check=False)
+    finished = subprocess.run([*check, *supported], capture_output=True, text=True, check=False)
     ours = children_seconds() - start
+    if f"{len(supported)} cases" not in finished.stdout:
+        raise RuntimeError(finished.stderr)
     start = time.process_time()
     for test in supported:
         with contextlib.suppress(Exception), np.errstate(all="ignore"):  # it fails a few

@@ -55,7 +55,7 @@ Comparison::Comparison(std::string name, const Value& value, const Tensor& round
       is_identical_(identical(actual, target())) {
   if (is_identical_ || !is_comparable()) return;
   actual_elements_ = Value::from(actual);
-  target_elements_ = Value::from(target());
+  target_elements_ = expected != nullptr ? Value::from(*expected) : value;
 }
 
 bool Comparison::is_comparable() const {
@@ -124,9 +124,8 @@ Finding Comparison::find(const Envelope& envelope) const {
 }
 
 double Comparison::distance_at(std::int64_t index) const {
-  const Value& from = expected_ != nullptr || !value_.is_float() ? target_elements_ : value_;
-  const double offset = position_of(actual_elements_, from, index);
-  return std::abs(value_.is_float() ? offset - from.reals()[index] : offset);
+  const double offset = position_of(actual_elements_, target_elements_, index);
+  return std::abs(value_.is_float() ? offset - target_elements_.reals()[index] : offset);
 }
 
 double Comparison::relative_error(const Envelope& envelope, std::int64_t index) const {

@@ -73,6 +73,8 @@ struct Envelope {
 
   std::vector<Bounds> elements;
   Census census;
+  // Most elements are so ill-conditioned that later stages will find the same.
+  bool is_hopeless = false;
   // Noise changes the shape, between these two if the rank stays.
   bool shape_varies = false;
   bool rank_varies = false;

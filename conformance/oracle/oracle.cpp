@@ -11,6 +11,9 @@
 namespace lockstep::oracle {
 namespace {
 
+// With fewer elements than this, two probes could all agree with a chaotic result by luck.
+constexpr std::int64_t kFewestProbedElements = 16;
+
 // One output to judge, by its place among the program's.
 struct Subject {
   std::size_t index;
@@ -38,32 +41,43 @@ std::string doubt_about(const std::string& name, const Finding& finding, const E
   return {};
 }
 
-Judgement weigh(const std::vector<Subject>& subjects, const std::vector<Envelope>& envelopes,
-                bool explains) {
-  Judgement wrong{.outcome = Outcome::Pass};
+std::string doubt_about_all(const Census& total) {
+  if (total.checked > 0 || total.ambiguous + total.free == 0) return {};
+  return total.ambiguous > 0
+             ? "nothing is left to check: rounding decides a jump, and either outcome is correct"
+             : "nothing is left to check: the specification leaves the result undefined";
+}
+
+// What one stage says. Before the last stage that is nothing, unless it is sure.
+std::optional<Judgement> weigh(const std::vector<Subject>& subjects,
+                               const std::vector<Envelope>& envelopes, Stage stage) {
+  Judgement wrong{.outcome = Outcome::Fail};
   std::string doubt;
   Census total;
+  bool is_hopeless = false;
   for (const auto& [index, comparison] : subjects) {
-    const Finding finding = comparison.find(envelopes[index]);
+    const Envelope& envelope = envelopes[index];
+    const Finding finding = comparison.find(envelope);
+    if (finding.fit != Fit::Within && stage != Stage::Final) return std::nullopt;
     if (finding.fit == Fit::Outside) {
-      wrong.outcome = Outcome::Fail;
-      if (!explains) break;
       if (!wrong.message.empty()) wrong.message += '\n';
-      comparison.explain(envelopes[index], wrong);
+      comparison.explain(envelope, wrong);
     } else if (doubt.empty()) {
-      doubt = doubt_about(comparison.name(), finding, envelopes[index]);
+      doubt = doubt_about(comparison.name(), finding, envelope);
     }
     total.checked += finding.census.checked;
     total.ambiguous += finding.census.ambiguous;
     total.free += finding.census.free;
+    is_hopeless = is_hopeless || envelope.is_hopeless;
   }
-  if (wrong.outcome == Outcome::Fail) return wrong;
-  if (doubt.empty() && total.checked == 0 && total.ambiguous > 0) {
-    doubt = "nothing is left to check: rounding decides a jump, and either outcome is correct";
-  } else if (doubt.empty() && total.checked == 0 && total.free > 0) {
-    doubt = "nothing is left to check: the specification leaves the result undefined";
+  if (!wrong.message.empty()) return wrong;
+  if (doubt.empty()) doubt = doubt_about_all(total);
+  if (doubt.empty()) {
+    const bool is_sure = stage != Stage::Probe || total.checked >= kFewestProbedElements;
+    return is_sure ? std::optional(Judgement{}) : std::nullopt;
   }
-  return {doubt.empty() ? Outcome::Pass : Outcome::Inconclusive, doubt, {}};
+  if (stage != Stage::Final && !is_hopeless) return std::nullopt;
+  return Judgement{Outcome::Inconclusive, doubt, {}};
 }
 
 }  // namespace
@@ -109,9 +123,9 @@ struct Expectation::State {
     Evidence& runs = evidence_for(precision);
     for (const Stage stage : {Stage::Probe, Stage::Sample}) {
       if (stage < runs.first_stage()) continue;
-      if (weigh(subjects, runs.envelopes(stage), false).outcome == Outcome::Pass) return {};
+      if (auto judgement = weigh(subjects, runs.envelopes(stage), stage)) return *judgement;
     }
-    return weigh(subjects, runs.envelopes(Stage::Final), true);
+    return *weigh(subjects, runs.envelopes(Stage::Final), Stage::Final);
   }
 
   Baseline baseline;

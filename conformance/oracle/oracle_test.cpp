@@ -219,6 +219,15 @@ TEST(Oracle, NeverPassesAnIllConditionedResultEvenItsOwn) {
   }
 }
 
+RC_GTEST_PROP(Oracle, NeverPassesOneBitOfChaos, ()) {
+  const std::string statements =
+      fmt::format("x = f32[] 0.{}; one = f32[] 1; rate = f32[] 4; half = f32[] 0.5;",
+                  *rc::gen::inRange(101, 199)) +
+      repeated(60, "u = Sub(one, v); p = Mul(v, u); w = Mul(p, rate)") + "; z = Less(y, half)";
+  Expectation expectation(snippet::program(statements, "z"), {});
+  RC_ASSERT(expectation.judge(expectation.outputs()).outcome == Outcome::Inconclusive);
+}
+
 TEST(Oracle, GarbageFailsEvenWhereTheResultIsIllConditioned) {
   expect_verdicts({{"a = f32[] 1e8; b = f32[] 0.3; s = Add(a, b); y = Sub(s, a)",
                     {},

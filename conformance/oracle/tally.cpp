@@ -20,6 +20,10 @@ struct Caution {
 };
 constexpr Caution kCautions[] = {{2, 8}, {3, 2}, {kSpreadLimit, 1}};
 
+// Outcomes take less room than their summary, so a few are kept as they are. That is enough for the
+// value and the probes, after which most results have passed.
+constexpr std::size_t kMostRecent = 5;
+
 // An outcome this many tolerances from the value did not get there smoothly.
 constexpr double kJumpTolerances = 4;
 // The outcomes seen may miss some that are possible by this share of their range.
@@ -27,6 +31,8 @@ constexpr double kUnseenShare = 0.25;
 // An element is checked if its tolerance is within this share of the values.
 constexpr double kCheckedFloatShare = 1.0 / 4;
 constexpr double kCheckedIntegerShare = 1.0 / 128;
+// This many times that tolerance, and no further run will make an element worth checking.
+constexpr double kHopelessTolerances = 2;
 
 // The upper quartile of the magnitudes other than zero, from an even sample.
 double typical_magnitude(const Value& value) {
@@ -52,15 +58,14 @@ void Tally::Range::include(double position) {
 
 Tally::Tally(Value value)
     : value_(std::move(value)),
+      format_(format_of(value_.dtype())),
       typical_magnitude_(typical_magnitude(value_)),
-      elements_(value_.size()),
       shapes_{.least_shape = value_.shape(), .greatest_shape = value_.shape()} {
   add(value_, Role::Anchor);
 }
 
 double Tally::in_range(double position) const {
-  const bool overflows =
-      value_.is_float() && std::abs(position) > format_of(value_.dtype()).largest;
+  const bool overflows = value_.is_float() && std::abs(position) > format_.largest;
   return overflows ? round_to(value_.dtype(), position) : position;
 }
 
@@ -70,19 +75,29 @@ double Tally::centre(std::int64_t index) const {
 
 void Tally::add(const Value& outcome, Role role) {
   if (outcome.shape_is_free()) {
-    shapes_.shape_varies = shapes_.rank_varies = true;
-    for (Element& element : elements_) element.becomes_free = true;
+    shapes_.shape_varies = shapes_.rank_varies = all_become_free_ = true;
     return;
   }
   if (outcome.shape() != value_.shape()) return record_shape(outcome.shape());
   spread_runs_ += role == Role::Spread;
-  for (std::int64_t i = 0; i < value_.size(); ++i) {
-    if (outcome.is_free(i)) {
-      elements_[i].becomes_free = true;
+  recent_.emplace_back(outcome, role);
+  if (recent_.size() <= kMostRecent) return;
+  earlier_.resize(value_.size());
+  for (std::int64_t i = 0; i < value_.size(); ++i) earlier_[i] = element_at(i);
+  recent_.clear();
+}
+
+Tally::Element Tally::element_at(std::int64_t index) const {
+  Element element = earlier_.empty() ? Element{} : earlier_[index];
+  element.becomes_free |= all_become_free_;
+  for (const auto& [outcome, role] : recent_) {
+    if (outcome.is_free(index)) {
+      element.becomes_free = true;
     } else {
-      record(i, in_range(position_of(outcome, value_, i)), role);
+      record(element, centre(index), in_range(position_of(outcome, value_, index)), role);
     }
   }
+  return element;
 }
 
 void Tally::record_shape(const Shape& shape) {
@@ -94,8 +109,7 @@ void Tally::record_shape(const Shape& shape) {
   }
 }
 
-void Tally::record(std::int64_t index, double position, Role role) {
-  Element& element = elements_[index];
+void Tally::record(Element& element, double middle, double position, Role role) {
   element.specials |= special_of(position);
   if (!std::isfinite(position)) return;
   Range& all = element.all;
@@ -103,7 +117,6 @@ void Tally::record(std::int64_t index, double position, Role role) {
   all.include(position);
   if (role == Role::Anchor) return element.anchors.include(position);
 
-  const double middle = centre(index);
   if (!std::isfinite(middle)) return;
   const double distance = std::abs(position - middle);
   if (role == Role::Reach) {
@@ -139,8 +152,17 @@ Tally::Range Tally::accepted_range(const Element& element, double middle, double
   return {std::max(range.low, reachable.low), std::min(range.high, reachable.high)};
 }
 
-Worth Tally::worth_of(std::int64_t index, const Bounds& bounds, Stage stage) const {
-  const Element& element = elements_[index];
+double Tally::largest_useful_tolerance(std::int64_t index, const Element& element) const {
+  const double magnitude = std::abs(value_.number(index));
+  if (!value_.is_float()) return kCheckedIntegerShare * magnitude;
+  const double scale = std::isfinite(magnitude) ? std::max(magnitude, typical_magnitude_)
+                                                : std::abs(element.all.high);
+  // Whatever is known to be subnormal is known as well as it can be.
+  return std::max(kCheckedFloatShare * scale, 4 * format_.smallest_normal);
+}
+
+Worth Tally::worth_of(std::int64_t index, const Element& element, const Bounds& bounds,
+                      Stage stage) const {
   if (value_.is_free(index)) return Worth::Free;
   const double middle = centre(index);
   const bool escapes = std::isfinite(middle) &&
@@ -153,20 +175,12 @@ Worth Tally::worth_of(std::int64_t index, const Bounds& bounds, Stage stage) con
   const Range range = stage == Stage::Final ? Range{bounds.low, bounds.high} : element.all;
   const double tolerance =
       (range.high / 2 - range.low / 2) * kCautions[static_cast<int>(stage)].widening;
-  double enough = kCheckedIntegerShare * std::abs(value_.number(index));
-  if (value_.is_float()) {
-    const double scale = std::isfinite(middle) ? std::max(std::abs(middle), typical_magnitude_)
-                                               : std::abs(range.high);
-    // Whatever is known to be subnormal is known as well as it can be.
-    enough = std::max(kCheckedFloatShare * scale, format_of(value_.dtype()).smallest_normal * 4);
-  }
-  if (tolerance <= enough) return Worth::Checked;
+  if (tolerance <= largest_useful_tolerance(index, element)) return Worth::Checked;
   if (!element.has_many_outcomes) return Worth::Ambiguous;
   return std::isfinite(middle) ? Worth::Vague : Worth::Unbounded;
 }
 
-Bounds Tally::bounds_of(std::int64_t index, Stage stage) const {
-  const Element& element = elements_[index];
+Bounds Tally::bounds_of(std::int64_t index, const Element& element, Stage stage) const {
   const double middle = centre(index);
   Bounds bounds{.specials = element.specials, .only_ends = !element.has_many_outcomes};
   if (element.spread_runs > 0) {
@@ -194,16 +208,23 @@ Bounds Tally::bounds_of(std::int64_t index, Stage stage) const {
     const bool is_always_zero = middle == 0 && element.all.low == 0 && element.all.high == 0;
     if (!is_always_zero) bounds.specials |= kPlusZero | kMinusZero;
   }
-  bounds.worth = worth_of(index, bounds, stage);
+  bounds.worth = worth_of(index, element, bounds, stage);
   return bounds;
 }
 
 Envelope Tally::envelope(Stage stage) const {
   Envelope envelope = shapes_;
-  envelope.elements.reserve(elements_.size());
+  envelope.elements.reserve(value_.size());
+  std::int64_t hopeless = 0;
   for (std::int64_t i = 0; i < value_.size(); ++i) {
-    envelope.census.count(envelope.elements.emplace_back(bounds_of(i, stage)).worth);
+    const Element element = element_at(i);
+    const Bounds& bounds = envelope.elements.emplace_back(bounds_of(i, element, stage));
+    envelope.census.count(bounds.worth);
+    hopeless +=
+        bounds.worth == Worth::Vague &&
+        kSpreadLimit * bounds.spread > kHopelessTolerances * largest_useful_tolerance(i, element);
   }
+  envelope.is_hopeless = 2 * hopeless > value_.size();
   return envelope;
 }
 

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "conformance/oracle/envelope.h"
 #include "conformance/oracle/trials.h"
+#include "reference/rounding.h"
 #include "reference/value.h"
 
 namespace lockstep::oracle {
@@ -44,15 +46,21 @@ class Tally {
 
   double centre(std::int64_t index) const;
   double in_range(double position) const;
-  void record(std::int64_t index, double position, Role role);
+  static void record(Element& element, double middle, double position, Role role);
+  Element element_at(std::int64_t index) const;
   void record_shape(const Shape& shape);
   Range accepted_range(const Element& element, double middle, double spread, Stage stage) const;
-  Worth worth_of(std::int64_t index, const Bounds& bounds, Stage stage) const;
-  Bounds bounds_of(std::int64_t index, Stage stage) const;
+  double largest_useful_tolerance(std::int64_t index, const Element& element) const;
+  Worth worth_of(std::int64_t index, const Element& element, const Bounds& bounds,
+                 Stage stage) const;
+  Bounds bounds_of(std::int64_t index, const Element& element, Stage stage) const;
 
   reference::Value value_;
+  reference::FloatFormat format_;
   double typical_magnitude_;
-  std::vector<Element> elements_;
+  std::vector<Element> earlier_;
+  std::vector<std::pair<reference::Value, Role>> recent_;
+  bool all_become_free_ = false;
   int spread_runs_ = 0;
   Envelope shapes_;
 };

@@ -26,8 +26,7 @@ struct Trial {
   reference::Perturbation perturbation;
 };
 
-// The oracle looks harder only while it is in doubt. Any stage can pass a result, and only the last
-// can fail it or call it inconclusive.
+// The oracle looks harder only while it is in doubt. Only the last stage can fail a result.
 enum class Stage { Probe, Sample, Final };
 
 // The runs that a stage adds to those of the stages before it. They are the same everywhere.

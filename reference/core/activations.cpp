@@ -79,7 +79,10 @@ void leaky_relu(Call& call) {
 
 void prelu(Call& call) {
   const Value& x = call.input(0);
-  const Value slope = broadcast_to(call.input(1), x.shape());
+  // Before opset 7, a list of slopes has one for each channel.
+  const bool is_per_channel = call.node.version < 7 && call.input(1).rank() == 1 && x.rank() > 1;
+  const Value slope = broadcast_to(
+      is_per_channel ? aligned_at(call.input(1), 1, x.rank()) : call.input(1), x.shape());
   if (x.is_float()) {
     Inexact y = call.inexact(x.shape());
     for (std::int64_t i = 0; i < x.size(); ++i) {
@@ -230,7 +233,7 @@ T clip_bound(Call& call, bool is_upper) {
   }
   const DType type = call.output_type();
   if constexpr (std::is_floating_point_v<T>) {
-    if (call.node.version < 11 && std::abs(call.node.real(name)) < FLT_MAX) {
+    if (call.node.has(name) && std::abs(call.node.real(name)) < FLT_MAX) {
       return round_to(type, call.node.real(name));
     }
     const double limit = call.alternative() ? format_of(type).largest : kInfinity;

@@ -127,6 +127,9 @@ TEST(CoreOperators, EachOpsetHasItsOwnMeaning) {
   expect_results({
       {"a = f32[1,2,2] 0; y = Softmax(a) \"axis\": 1", "f32[1,2,2] 0.5 0.5 0.5 0.5", 13},
       {"a = f32[1,2,2] 0; y = Softmax(a) \"axis\": 1", "f32[1,2,2] 0.25 0.25 0.25 0.25", 12},
+      {"a = f32[2,2] 0; b = f32[2] [1, 2]; y = Add(a, b) \"broadcast\": 1, \"axis\": 0",
+       "f32[2,2] 1 1 2 2", 6},
+      {"a = f32[1,2,1] -1; b = f32[2] [1, 2]; y = PRelu(a, b)", "f32[1,2,1] -1 -2", 6},
       {"a = f32[2] [-5, 5]; y = Clip(a) \"max\": 1.0", "f32[2] -5 1", 10},
       {"a = f32[2,1] 1; y = ReduceSum(a) \"axes\": [1], \"keepdims\": 0", "f32[2] 1 1", 11},
       {"n = i64[2] [2, 1]; s = f32[2] 0; x = f32[2,2] [1, 2, 3, 4];"

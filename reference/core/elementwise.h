@@ -9,6 +9,9 @@
 // What the core families share.
 namespace lockstep::reference {
 
+// With axes of size 1 added at the end, so that its first axis meets `axis` of a value of `rank`.
+Value aligned_at(const Value& operand, std::size_t axis, std::size_t rank);
+
 // The first two operands, in the shape that they broadcast to.
 std::pair<Value, Value> broadcast_operands(const Call& call);
 

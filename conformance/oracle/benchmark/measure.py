@@ -60,7 +60,7 @@ def results_for(model: onnx.ModelProto, inputs: dict[str, Array]) -> Iterator[tu
             yield name, result
 
 
-def measure(lockstep: Path, folder: Path, program: str, type_name: str) -> list[Trial]:
+def measure(options: argparse.Namespace, folder: Path, program: str, type_name: str) -> list[Trial]:
     builder = Builder(TYPES[type_name])
     model = builder.model(PROGRAMS[program](builder))
     inputs = {builder.tensors[0].name: numpy_helper.to_array(builder.tensors[0])}
@@ -73,7 +73,11 @@ def measure(lockstep: Path, folder: Path, program: str, type_name: str) -> list[
     truth = TRUTH.run(model, inputs)
     trials = []
     for name, result in results_for(model, inputs):
-        verdicts = {"oracle": oracle_verdict(lockstep, folder / "model.onnx", result)}
+        if options.magnify:
+            if name in FAULTY:
+                continue
+            result = (truth + options.magnify * (result - truth)).astype(result.dtype)
+        verdicts = {"oracle": oracle_verdict(options.lockstep, folder / "model.onnx", result)}
         for judge, (relative, absolute) in TOLERANCES.items():
             is_close = np.allclose(
                 result.astype(float), truth.astype(result.dtype).astype(float), relative, absolute
@@ -108,6 +112,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lockstep", type=Path, help="the lockstep program")
     parser.add_argument("--verbose", action="store_true", help="list each miss and false alarm")
+    parser.add_argument(
+        "--magnify", type=float, help="multiply correct results' errors, to see the room left"
+    )
     arguments = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)
     with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
@@ -115,7 +122,7 @@ def main() -> int:
             trial
             for type_name in TYPES
             for program in PROGRAMS
-            for trial in measure(arguments.lockstep, Path(folder), program, type_name)
+            for trial in measure(arguments, Path(folder), program, type_name)
         ]
     correct = [trial for trial in trials if trial.implementation not in FAULTY]
     clear = [trial for trial in trials if trial.implementation in FAULTY and trial.stands_out]
