@@ -28,6 +28,7 @@ constexpr Command kCommands[] = {
     {"verify", "Check a certificate's hashes, completeness and signature", verify_command},
     {"merge", "Join the reports of shards", merge_command},
     {"replay", "Check a failure's bundle again, on a virtual GPU", replay_command},
+    {"exec", "Run a CUDA driver-API program on a chosen device, with chosen faults", exec_command},
     {"list", "List backends, devices, flags, faults, defects, operators or cases", list_command},
 };
 

@@ -30,6 +30,7 @@ int certify_command(Options& options);
 int verify_command(Options& options);
 int merge_command(Options& options);
 int replay_command(Options& options);
+int exec_command(Options& options);
 int list_command(Options& options);
 
 }  // namespace lockstep::cli

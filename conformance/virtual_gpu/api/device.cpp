@@ -48,7 +48,9 @@ void get_proc_address(const char* name, void** address, int version, cuuint64_t 
   if (found.status == CU_GET_PROC_ADDRESS_SUCCESS) *address = abi::exported_address(found.index);
 }
 
-void get_export_table(const void** /*table*/, const CUuuid* /*id*/) {
+void get_export_table(const void** /*table*/, const CUuuid* id) {
+  // NVRTC asks for the table of the driver's compilation cache, and does well without it.
+  if (std::memcmp(required(id).bytes, "\xDA\x91\x51\xD3", 4) == 0) answer(CUDA_ERROR_NOT_SUPPORTED);
   refuse(
       "the program uses the CUDA runtime library or a library built on it, which needs "
       "undocumented driver tables; the virtual GPU runs driver-API programs only",
