@@ -236,7 +236,7 @@ class BadInput(Base):
             (["--flag", "graph"], "needs a value"),
             (["--backend", "cdua"], "did you mean 'cuda'"),
             (["--device", "sm_80"], "did you mean 'virtual:sm_80'"),
-            (["--device", "virtual:sm_11"], "cannot compile"),
+            (["--device", "virtual:sm_77"], "cannot compile"),
             (["--device", "gpu:99"], "there is no gpu:99"),
             (["--fault", "no-drivers"], "did you mean 'no-driver'"),
             (["--defect", "extra-trips"], "did you mean 'extra-trip'"),

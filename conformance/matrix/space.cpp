@@ -61,12 +61,16 @@ void strike_out(std::set<Pair>& missing, const Point& row) {
   for (const Pair& pair : pairs_in(box_of(row), std::nullopt)) missing.erase(pair);
 }
 
-// Settles each open axis in turn on the value that completes the most missing pairs.
-Point greedy_row(const Space& space, Box box, const std::set<Pair>& missing) {
+// Settles each open axis in turn on the value that completes the most missing pairs. Ties go by
+// `turn`, so that the first value of an axis does not get all the spare rows.
+Point greedy_row(const Space& space, Box box, const std::set<Pair>& missing, std::size_t turn) {
   for (std::size_t axis = 0; axis < box.size(); ++axis) {
     int best_gain = -1;
     Box trial = box;
-    for (const std::size_t value : values_in(box[axis])) {
+    std::vector<std::uint8_t> values = values_in(box[axis]);
+    std::rotate(values.begin(), values.begin() + static_cast<long>(turn % values.size()),
+                values.end());
+    for (const std::size_t value : values) {
       trial[axis] = only(value);
       int gain = 0;
       for (std::size_t other = 0; other < box.size(); ++other) {
@@ -216,7 +220,7 @@ void cover_pairs(const Space& space, const Box& box, std::vector<Point>& rows,
   std::erase_if(missing, [&](const Pair& pair) { return !space.first(holding(box, pair)); });
   for (const Point& row : rows) strike_out(missing, row);
   while (!missing.empty()) {
-    rows.push_back(greedy_row(space, holding(box, *missing.begin()), missing));
+    rows.push_back(greedy_row(space, holding(box, *missing.begin()), missing, rows.size()));
     strike_out(missing, rows.back());
   }
 }
