@@ -74,7 +74,6 @@ void all_lanes(void* d, const Reader<T>... sources) {
   constexpr F f{};
   if constexpr (std::is_same_v<Result, bool>) {
     LaneMask bits = 0;
-#pragma omp simd reduction(| : bits)
     for (int lane = 0; lane < kWarpSize; ++lane) {
       bits |= kLaneBit[lane] & (f(sources[lane]...) ? kAllLanes : 0);
     }

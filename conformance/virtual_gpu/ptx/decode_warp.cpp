@@ -38,12 +38,14 @@ S32 shuffle_source(U32 lane, U32 b, U32 c, U32 mode) {
   const U32 segment = (c >> 8) % 32;
   const auto limit = static_cast<S32>((lane & segment) | (c % 32 & ~segment));
   b %= 32;
-  const U32 by_index = (lane & segment) | (b & ~segment);
-  const U32 by_distance = mode == kUp ? lane - b : lane + b;
-  const U32 by_bits = mode == kButterfly ? lane ^ b : by_index;
-  const auto source = static_cast<S32>(mode <= kDown ? by_distance : by_bits);
-  const S32 margin = mode == kUp ? source - limit : limit - source;
-  return margin >= 0 ? source : -1;
+  const auto if_mode = [mode](ShuffleMode which, U32 value) {
+    return value & (mode == which ? ~U32{0} : 0);
+  };
+  const auto source = static_cast<S32>(if_mode(kUp, lane - b) | if_mode(kDown, lane + b) |
+                                       if_mode(kButterfly, lane ^ b) |
+                                       if_mode(kIndex, (lane & segment) | (b & ~segment)));
+  const S32 margin = (limit - source) * (mode == kUp ? -1 : 1);
+  return source | margin >> 31;
 }
 
 // What a lane reads from one that takes no part is undefined, so it is poison.

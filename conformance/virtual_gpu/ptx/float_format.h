@@ -3,7 +3,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "conformance/virtual_gpu/ptx/computation.h"
+#include "conformance/virtual_gpu/ptx/lanes.h"
 
 namespace lockstep::ptx {
 

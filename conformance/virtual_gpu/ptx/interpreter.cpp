@@ -137,7 +137,7 @@ void Interpreter::run_path(LaunchState& state, Warp& warp, Path path, U32 rejoin
     ++pc;
   }
   clock_ += issued;
-  state.result.counters.thread_instructions += issued * std::popcount(mask);
+  state.result.counters.thread_instructions += issued * lane_count(mask);
 }
 
 // Any instruction but the commonest. False if the path does not simply go on to the next.

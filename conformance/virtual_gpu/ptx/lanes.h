@@ -27,6 +27,8 @@ inline constexpr Lanes<U32> kLaneBit = [] {
 
 inline int first_lane(LaneMask mask) { return std::countr_zero(mask); }
 
+inline int lane_count(LaneMask mask) { return mask == kAllLanes ? kWarpSize : std::popcount(mask); }
+
 template <class F>
 void for_each_lane(LaneMask mask, F&& visit) {
   for (; mask != 0; mask &= mask - 1) visit(first_lane(mask));

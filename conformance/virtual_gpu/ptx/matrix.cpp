@@ -22,12 +22,12 @@ struct Matrices {
 };
 
 void unpack_factors(const U32* words, MatrixShape::Factor factor, U32 half, double* values) {
-#pragma omp simd
-  for (int lane = 0; lane < kWarpSize; ++lane) {
-    const U32 bits = words[lane] >> (16 * half);
-    const U32 wide = factor == MatrixShape::kTf32 ? bits & 0xFFFFE000 : bits << 16;
-    values[lane] = factor == MatrixShape::kF16 ? from_f16(bits) : std::bit_cast<float>(wide);
-  }
+  const auto unpack = [&](auto widen) {
+    for (int lane = 0; lane < kWarpSize; ++lane) values[lane] = widen(words[lane] >> (16 * half));
+  };
+  if (factor == MatrixShape::kF16) return unpack([](U32 bits) { return from_f16(bits); });
+  if (factor == MatrixShape::kBf16) return unpack([](U32 bits) { return from_bf16(bits); });
+  unpack([](U32 bits) { return std::bit_cast<float>(bits & 0xFFFFE000); });
 }
 
 // Calls visit(group, k, value) for the factors in the register that holds slice `slice` of the

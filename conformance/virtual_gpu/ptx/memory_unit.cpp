@@ -12,44 +12,51 @@ namespace {
 constexpr Address kReach = Address{1} << 29;
 constexpr U32 kTruncatedIndexMask = 0xFFFF;
 
-struct Placement {
-  LaneMask inside = 0;   // the given lanes whose offset is at most the limit
-  U32 address_bits = 0;  // their offsets, or-ed
-  bool dense = false;    // each of them follows the one before
-};
+U32 bitwise_or(const Lanes<U32>& words) {
+  U32 bits = 0;
+  for (const U32 word : words) bits |= word;
+  return bits;
+}
 
-// Sets offsets to addresses + shift. Other lanes get the first lane's, so all are safe to use.
+// Sets offsets to addresses + shift, and returns the lanes of `mask` where that exceeds `limit`.
+// Idle lanes get the first lane's offset, so that all are safe to use.
 template <class T>
-Placement place(const T* addresses, T shift, U32 limit, LaneMask mask, U32 bytes, U32* offsets) {
-  const int first = first_lane(mask);
-  const auto anchor = static_cast<U32>(addresses[first] + shift);
-  const U32 start = anchor - first * bytes;
-  LaneMask inside = 0;
-  U32 address_bits = 0;
-  U32 gaps = 0;
-#pragma omp simd reduction(| : inside, address_bits, gaps)
+LaneMask place(const T* addresses, T shift, U32 limit, LaneMask mask, U32* offsets) {
+  const auto anchor = static_cast<U32>(addresses[first_lane(mask)] + shift);
+  Lanes<LaneMask> outside;
+#pragma omp simd
   for (int lane = 0; lane < kWarpSize; ++lane) {
+    const LaneMask own = mask & kLaneBit[lane];
     const U64 offset = static_cast<T>(addresses[lane] + shift);
     const auto low = static_cast<U32>(offset);
-    const U32 beyond = static_cast<U32>(offset >> 32) | (low > limit ? ~U32{0} : 0);
-    const U32 taken = (beyond | (~mask & kLaneBit[lane])) == 0 ? ~U32{0} : 0;
-    offsets[lane] = (low & taken) | (anchor & ~taken);
-    inside |= kLaneBit[lane] & taken;
-    address_bits |= low & taken;
-    gaps |= (low ^ (start + lane * bytes)) & taken;
+    const auto high = static_cast<U32>(offset >> 32);
+    outside[lane] = own & (-U32{high != 0} | -U32{low > limit});
+    offsets[lane] = own != 0 ? low : anchor;
   }
-  const LaneMask run = inside >> first;
-  return {inside, address_bits, gaps == 0 && (run & (run + 1)) == 0};
+  return bitwise_or(outside);
+}
+
+// Whether each lane's bytes follow those of the lane before.
+bool is_dense(const Access& access) {
+  const int first = first_lane(access.mask);
+  const U32 bytes = access.bytes();
+  const U32 start = access.offsets[first] - first * bytes;
+  U32 gaps = 0;
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    const U32 active = (access.mask & kLaneBit[lane]) != 0 ? ~U32{0} : 0;
+    gaps |= (access.offsets[lane] ^ (start + lane * bytes)) & active;
+  }
+  const LaneMask run = access.mask >> first;
+  return gaps == 0 && (run & (run + 1)) == 0;
 }
 
 const char* name_of(Space space) {
   return space == Space::kShared ? "shared" : space == Space::kLocal ? "local" : "parameter";
 }
 
-void check_alignment(const LaunchState& state, const Access& access, Placement placement,
-                     Address origin) {
+void check_alignment(const LaunchState& state, const Access& access, Address origin) {
   const U32 low_bits = access.bytes() - 1;
-  if (((placement.address_bits | origin) & low_bits) == 0) return;
+  if (((tuned<bitwise_or>()(access.offsets) | origin) & low_bits) == 0) return;
   for_each_lane(access.mask, [&](int lane) {
     const Address address = origin + access.offsets[lane];
     if ((address & low_bits) == 0) return;
@@ -60,7 +67,7 @@ void check_alignment(const LaunchState& state, const Access& access, Placement p
 }
 
 void count_traffic(Counters& counters, const Access& access) {
-  const std::int64_t bytes = std::int64_t{access.bytes()} * std::popcount(access.mask);
+  const std::int64_t bytes = std::int64_t{access.bytes()} * lane_count(access.mask);
   if (access.instruction.op != Op::kStore) counters.bytes_loaded += bytes;
   if (access.instruction.op != Op::kLoad) counters.bytes_stored += bytes;
   if (access.bytes() >= 16) counters.bytes_in_16_byte_accesses += bytes;
@@ -82,7 +89,7 @@ void flip_low_bit(LaunchState& state, const Access& access) {
 
 ByteRange hull(const Access& access, Address origin) {
   const Address begin = origin + access.offsets[first_lane(access.mask)];
-  return {begin, begin + Address{access.bytes()} * std::popcount(access.mask)};
+  return {begin, begin + Address{access.bytes()} * lane_count(access.mask)};
 }
 
 void insert_lanes(ByteSet& set, const Access& access, Address origin, bool dense) {
@@ -132,16 +139,16 @@ void MemoryUnit::access_window(LaunchState& state, Access& access, Space space,
                                             : static_cast<U32>(state.kernel.parameter_bytes);
   const auto shift = static_cast<U32>(access.instruction.immediate);
   const U32 bytes = access.bytes();
-  const Placement placement = tuned<place<U32>>()(addresses, shift, size - bytes, access.mask,
-                                                  bytes, access.offsets.data());
-  if (const LaneMask outside = access.mask & ~(bytes <= size ? placement.inside : 0)) {
+  const LaneMask beyond =
+      tuned<place<U32>>()(addresses, shift, size - bytes, access.mask, access.offsets.data());
+  if (const LaneMask outside = bytes <= size ? beyond : access.mask) {
     const int lane = first_lane(outside);
     state.fail(Fault::Kind::kIllegalAddress, access.culprit(lane),
                fmt::format("out-of-range {}-byte {} at offset {} of {} bytes of {} memory", bytes,
                            access.verb(), static_cast<S32>(addresses[lane] + shift), size,
                            name_of(space)));
   }
-  check_alignment(state, access, placement, 0);
+  check_alignment(state, access, 0);
   if (space == Space::kShared) {
     access.memory = shared_.data();
     return shared_.perform(state, access);
@@ -183,25 +190,26 @@ void MemoryUnit::access_global(LaunchState& state, Access& access, LaneMask mask
         first - region.base > kReach ? (first - kReach) / 256 * 256 + 256 : region.base;
     const auto limit =
         static_cast<U32>(std::min(region.base + region.size - bytes - origin, 2 * kReach));
-    Placement placement = tuned<place<U64>>()(addresses, instruction.immediate - origin, limit,
-                                              mask, bytes, access.offsets.data());
-    access.mask = placement.inside;
-    access.memory = region.at(origin);
-    check_alignment(state, access, placement, origin);
-    if (state.has(kIndexTruncation) && instruction.op == Op::kLoad) {
-      truncate_indices(state, access);
-      placement.dense = false;
+    access.mask = mask;
+    while (const LaneMask elsewhere =
+               tuned<place<U64>>()(addresses, instruction.immediate - origin, limit, access.mask,
+                                   access.offsets.data())) {
+      access.mask &= ~elsewhere;
     }
+    access.memory = region.at(origin);
+    check_alignment(state, access, origin);
+    if (state.has(kIndexTruncation) && instruction.op == Op::kLoad) truncate_indices(state, access);
     count_traffic(state.result.counters, access);
-    track(state, access, region, origin, placement.dense);
+    track(state, access, region, origin);
     transfer(state, access, access.mask);
     if (state.has(kFlippedLowBit) && instruction.op == Op::kStore) flip_low_bit(state, access);
   }
 }
 
-void MemoryUnit::track(LaunchState& state, const Access& access, Region& region, Address origin,
-                       bool dense) {
+void MemoryUnit::track(LaunchState& state, const Access& access, Region& region, Address origin) {
   const Op op = access.instruction.op;
+  if (op == Op::kLoad && !state.options.checks) return;
+  const bool dense = tuned<is_dense>()(access);
   if (state.options.checks) {
     if (op != Op::kStore) check_written(state, access, region, origin, dense);
     ByteSet& footprint = region.footprint[op == Op::kLoad ? 0 : op == Op::kStore ? 1 : 2];

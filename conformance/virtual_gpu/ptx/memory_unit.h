@@ -33,7 +33,7 @@ class MemoryUnit {
   void access_global(LaunchState& state, Access& access, LaneMask mask);
   void access_window(LaunchState& state, Access& access, Space space, const U32* addresses);
   Region& find_region(const LaunchState& state, const Access& access, int lane, Address address);
-  void track(LaunchState& state, const Access& access, Region& region, Address origin, bool dense);
+  void track(LaunchState& state, const Access& access, Region& region, Address origin);
   void check_written(LaunchState& state, const Access& access, const Region& region, Address origin,
                      bool dense) const;
 

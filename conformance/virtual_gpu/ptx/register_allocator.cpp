@@ -15,6 +15,7 @@ struct Lifetime {
   U32 stretch = kNone;  // the run of code between branch targets where it first appears
   U32 last_use = 0;     // kNone if it must keep its place throughout
   Operand place = kNone;
+  bool is_read = false;
 };
 
 // Calls visit(operand, whether it is written) for each numbered register, sources first.
@@ -45,11 +46,19 @@ std::vector<Lifetime> find_lifetimes(Program& program, U32 entry, std::size_t re
     stretch += is_target[index] ? 1 : 0;
     for_each_register(program, code[index], [&](Operand operand, bool written) {
       Lifetime& life = lifetimes[operand >> 2];
+      life.is_read |= !written;
       if (life.stretch == kNone && written) life.stretch = stretch;
       life.last_use = life.stretch == stretch && life.last_use != kNone ? index : kNone;
     });
   }
   return lifetimes;
+}
+
+// Compilers leave some results unused, such as the predicate of every shuffle.
+void skip_if_unused(Instruction& instruction, std::span<const Lifetime> lifetimes) {
+  if (instruction.op != Op::kCompute || lifetimes[instruction.d >> 2].is_read) return;
+  instruction.function = [](void*, const void*, const void*, const void*, LaneMask, U32) {};
+  instruction.defects = 0;
 }
 
 class BankLayout {
@@ -96,7 +105,9 @@ void allocate_registers(Program& program, Function& function, std::span<const St
                                        : BankLayout(kFunctionBank, program.function_register_bytes);
   std::vector<Value> dead;
   for (U32 index = 0; function.entry + index < program.code.size(); ++index) {
-    for_each_register(program, program.code[function.entry + index], [&](Operand& operand, bool) {
+    Instruction& instruction = program.code[function.entry + index];
+    skip_if_unused(instruction, lifetimes);
+    for_each_register(program, instruction, [&](Operand& operand, bool) {
       Lifetime& life = lifetimes[operand >> 2];
       const Storage storage = registers[operand >> 2];
       if (life.place == kNone) life.place = bank.take(storage, life.last_use != kNone);

@@ -10,6 +10,7 @@ namespace {
 
 constexpr U32 kBankBytes = 4;
 constexpr U32 kPassBytes = 32 * kBankBytes;
+constexpr std::size_t kMaxPendingReads = 4096;
 
 // The hardware serves 128 bytes' worth of lanes at a time, and takes one more pass for each further
 // distinct word in their busiest bank.
@@ -18,27 +19,32 @@ U32 count_conflicts(const Lanes<U32>& offsets, LaneMask mask, U32 bytes) {
   const U32 group = kPassBytes / width;
   U32 conflicts = 0;
   for (U32 first = 0; first < kWarpSize; first += group) {
-    std::array<U32, kWarpSize> units;
-    U32* end = units.data();
-    for_each_lane(mask & (kAllLanes >> (kWarpSize - group) << first),
-                  [&](int lane) { *end++ = offsets[lane] / width; });
-    if (end == units.data()) continue;
-    std::sort(units.data(), end);
-    end = std::unique(units.data(), end);
-    std::array<U32, kWarpSize> load{};
-    for (const U32* unit = units.data(); unit != end; ++unit) ++load[*unit % group];
-    conflicts += *std::max_element(load.begin(), load.end()) - 1;
+    std::array<std::array<U32, kWarpSize>, kWarpSize> wanted;  // the distinct units in each bank
+    std::array<std::uint8_t, kWarpSize> counts{};
+    U32 passes = 1;
+    for_each_lane(mask & (kAllLanes >> (kWarpSize - group) << first), [&](int lane) {
+      const U32 unit = offsets[lane] >> std::countr_zero(width);
+      const U32 bank = unit & (group - 1);
+      U32* end = wanted[bank].data() + counts[bank];
+      if (std::find(wanted[bank].data(), end, unit) != end) return;
+      *end = unit;
+      passes = std::max<U32>(passes, ++counts[bank]);
+    });
+    conflicts += passes - 1;
   }
   return conflicts;
 }
 
-// Moving every lane by the same number of words changes no conflict.
-void relative_offsets(const Lanes<U32>& offsets, Lanes<U32>& pattern, U32& digest) {
-  const U32 origin = offsets[0] & ~(kBankBytes - 1);
-  U32 sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int lane = 0; lane < kWarpSize; ++lane) sum += pattern[lane] = offsets[lane] - origin;
-  digest = sum * 0x9E3779B1 >> 28;
+// Moving every lane by the same number of words changes no conflict, so counts are remembered by
+// the offsets from the first lane's word.
+U32 origin_of(const Lanes<U32>& offsets) { return offsets[0] & ~(kBankBytes - 1); }
+
+bool has_pattern(const Lanes<U32>& offsets, const Lanes<U32>& pattern) {
+  const U32 origin = origin_of(offsets);
+  U32 differences = 0;
+  for (int lane = 0; lane < kWarpSize; ++lane)
+    differences |= (offsets[lane] - origin) ^ pattern[lane];
+  return differences == 0;
 }
 
 void report_race(LaunchState& state, const Access& access, int lane, const char* earlier_verb,
@@ -67,6 +73,7 @@ SharedMemory::Stamp SharedMemory::tick() {
   if (now_ == 0) {
     std::fill(cells_.begin(), cells_.end(), Cell{});
     warp_ordered_.fill(0);
+    pending_reads_.clear();
     now_ = block_ordered_ = kTick;
   }
   return now_;
@@ -96,6 +103,7 @@ void SharedMemory::split_cells() {
 // Compilers copy padding along with data, so one written byte excuses the rest of an access.
 void SharedMemory::check_written(LaunchState& state, const Access& access) const {
   std::uint8_t all_written = 1;
+#pragma GCC unroll 32
   for (const U32 offset : access.offsets) all_written &= written_[offset];
   if (all_written != 0) return;
   for_each_lane(access.mask, [&](int lane) {
@@ -107,26 +115,37 @@ void SharedMemory::check_written(LaunchState& state, const Access& access) const
   });
 }
 
-void SharedMemory::record_reads(LaunchState& state, const Access& access) {
+void SharedMemory::check_reads(LaunchState& state, const Access& access) const {
   const Stamp warp_stamp = stamp_of(access);
-  const Stamp ordered = block_ordered_;
-  const U32 shift = cell_shift_;
-  const U32 cell_count = access.bytes() >> shift;
-  Cell* const cells = cells_.data();
   for_each_lane(access.mask, [&](int lane) {
-    const Stamp stamp = warp_stamp + lane;
-    Cell* cell = cells + (access.offsets[lane] >> shift);
-    for (const Cell* end = cell + cell_count; cell != end; ++cell) {
-      if (cell->write >= ordered && races(cell->write, stamp)) [[unlikely]] {
+    const Cell* cell = &cells_[access.offsets[lane] >> cell_shift_];
+    for (const Cell* end = cell + (access.bytes() >> cell_shift_); cell != end; ++cell) {
+      if (races(cell->write, warp_stamp + lane)) [[unlikely]] {
         report_race(state, access, lane, "write", cell->write & kThreadMask);
       }
-      cell->oldest_read = cell->oldest_read < ordered ? stamp : cell->oldest_read;
-      cell->newest_read = stamp;
     }
   });
 }
 
+void SharedMemory::record_pending_reads() {
+  const Stamp ordered = block_ordered_;
+  const U32 shift = cell_shift_;
+  for (const PendingRead& read : pending_reads_) {
+    for_each_lane(read.mask, [&](int lane) {
+      const Stamp stamp = read.warp_stamp + lane;
+      Cell* cell = &cells_[read.offsets[lane] >> shift];
+      for (const Cell* end = cell + (read.bytes >> shift); cell != end; ++cell) {
+        cell->oldest_read = cell->oldest_read < ordered ? stamp : cell->oldest_read;
+        cell->newest_read = stamp;
+      }
+    });
+  }
+  pending_reads_.clear();
+}
+
 void SharedMemory::record_writes(LaunchState& state, const Access& access) {
+  record_pending_reads();
+  newest_write_ = now_;
   const Stamp warp_stamp = stamp_of(access);
   const U32 bytes = access.bytes();
   LaneMask overwriting = 0;
@@ -166,14 +185,21 @@ void SharedMemory::record_writes(LaunchState& state, const Access& access) {
 
 U32 SharedMemory::bank_conflicts(const Access& access) {
   if (std::has_single_bit(access.mask)) return 0;
-  Lanes<U32> pattern;
-  U32 digest = 0;
-  tuned<relative_offsets>()(access.offsets, pattern, digest);
-  ConflictMemo& memo = memos_[digest];
-  if (memo.bytes != access.bytes() || memo.mask != access.mask || memo.pattern != pattern) {
-    memo = {pattern, access.mask, access.bytes(),
-            count_conflicts(access.offsets, access.mask, access.bytes())};
+  const Lanes<U32>& offsets = access.offsets;
+  const auto matches = [&](const ConflictMemo& memo) {
+    return memo.bytes == access.bytes() && memo.mask == access.mask &&
+           tuned<has_pattern>()(offsets, memo.pattern);
+  };
+  const U32 digest = offsets[1] + 3 * offsets[8] + 7 * offsets[31] - 11 * offsets[0] + access.mask;
+  auto& candidates = memos_[(digest * 0x9E3779B1 >> 24) % memos_.size()];
+  for (const ConflictMemo& memo : candidates) {
+    if (matches(memo)) return memo.conflicts;
   }
+  std::shift_right(candidates.begin(), candidates.end(), 1);
+  ConflictMemo& memo = candidates.front();
+  memo = {offsets, access.mask, access.bytes(),
+          count_conflicts(offsets, access.mask, access.bytes())};
+  for (U32& offset : memo.pattern) offset -= origin_of(offsets);
   return memo.conflicts;
 }
 
@@ -183,7 +209,9 @@ void SharedMemory::perform(LaunchState& state, const Access& access) {
   state.result.counters.bank_conflicts += bank_conflicts(access);
   if (access.instruction.op != Op::kStore) check_written(state, access);
   if (access.instruction.op != Op::kLoad) return record_writes(state, access);
-  record_reads(state, access);
+  if (newest_write_ >= block_ordered_) check_reads(state, access);
+  if (pending_reads_.size() == kMaxPendingReads) record_pending_reads();
+  pending_reads_.emplace_back(access, stamp_of(access));
   transfer(state, access, access.mask);
 }
 

@@ -19,7 +19,10 @@ class SharedMemory {
   void perform(LaunchState& state, const Access& access);
 
   // After these, earlier accesses of the block or the warp cannot race with later ones.
-  void order_block() { block_ordered_ = tick(); }
+  void order_block() {
+    block_ordered_ = tick();
+    pending_reads_.clear();
+  }
   void order_warp(U32 warp) { warp_ordered_[warp] = tick(); }
 
  private:
@@ -36,6 +39,17 @@ class SharedMemory {
     Stamp newest_read = 0;
   };
 
+  // Most reads are followed by a barrier before any write, and so never need to reach the cells.
+  struct PendingRead {
+    PendingRead(const Access& access, Stamp stamp)
+        : offsets(access.offsets), mask(access.mask), bytes(access.bytes()), warp_stamp(stamp) {}
+
+    std::array<U32, kWarpSize> offsets;
+    LaneMask mask;
+    U32 bytes;
+    Stamp warp_stamp;
+  };
+
   struct ConflictMemo {
     Lanes<U32> pattern{};
     LaneMask mask = 0;
@@ -49,7 +63,8 @@ class SharedMemory {
   Stamp stamp_of(const Access& access) const;
   void split_cells();
   void check_written(LaunchState& state, const Access& access) const;
-  void record_reads(LaunchState& state, const Access& access);
+  void check_reads(LaunchState& state, const Access& access) const;
+  void record_pending_reads();
   void record_writes(LaunchState& state, const Access& access);
   U32 bank_conflicts(const Access& access);
 
@@ -57,10 +72,12 @@ class SharedMemory {
   std::vector<std::uint8_t> written_;
   std::vector<Cell> cells_;  // one a word, until the block accesses less than a word
   U32 cell_shift_ = 2;
+  std::vector<PendingRead> pending_reads_;
+  Stamp newest_write_ = 0;
   Stamp now_ = kTick;
   Stamp block_ordered_ = kTick;
   std::array<Stamp, kMaxWarps> warp_ordered_{};
-  std::array<ConflictMemo, 16> memos_;
+  std::array<std::array<ConflictMemo, 4>, 32> memos_;
 };
 
 }  // namespace lockstep::ptx

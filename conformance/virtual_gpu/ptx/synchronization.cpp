@@ -12,7 +12,6 @@ namespace {
 // The lanes of `mask` whose members include none of `absent`.
 LaneMask lanes_satisfied(const U32* members, LaneMask mask, LaneMask absent) {
   LaneMask satisfied = 0;
-#pragma omp simd reduction(| : satisfied)
   for (int lane = 0; lane < kWarpSize; ++lane) {
     satisfied |= (members[lane] & absent) == 0 ? kLaneBit[lane] : 0;
   }
@@ -21,7 +20,6 @@ LaneMask lanes_satisfied(const U32* members, LaneMask mask, LaneMask absent) {
 
 LaneMask lanes_left_out(const U32* members, LaneMask mask) {
   LaneMask left_out = 0;
-#pragma omp simd reduction(| : left_out)
   for (int lane = 0; lane < kWarpSize; ++lane) left_out |= ~members[lane] & kLaneBit[lane];
   return left_out & mask;
 }
