@@ -365,9 +365,12 @@ Value arg_extreme(ScalarOp op, Value value, std::size_t axis, bool last) {
   const std::int64_t length = value.shape()[axis];
   Value hit = equal(value, reduce(op, value, {axis}, true));
   if (is_float(value.dtype())) hit = hit | is_nan(value);
-  const Value index = coordinate(value.builder(), value.shape(), axis);
-  return last ? reduce(ScalarOp::Max, where(hit, index, 0), {axis}, true)
-              : reduce(ScalarOp::Min, where(hit, index, length - 1), {axis}, true);
+  // Narrow indices fill twice as many lanes.
+  const Value index = cast(coordinate(value.builder(), value.shape(), axis),
+                           length <= INT32_MAX ? DType::I32 : DType::I64);
+  return cast(last ? reduce(ScalarOp::Max, where(hit, index, 0), {axis}, true)
+                   : reduce(ScalarOp::Min, where(hit, index, length - 1), {axis}, true),
+              DType::I64);
 }
 
 Value softmax(Value value, const Axes& axes) {

@@ -111,14 +111,17 @@ Value rotary_embedding(const Call& call) {
     if (call[3]) cache = gather(cache, call.ranked(3, "position_ids", 2), 0);
     return unsqueeze(broadcast(cache, {shape[0], shape[2], half}), 1);
   };
-  const Value cosine = table(1, "cos_cache");
-  const Value sine = table(2, "sin_cache");
+  // With the two elements of a pair along an axis of their own, each meets the other by a flip.
   const bool interleaved = call.flag("interleaved");
-  const Value real = slice(x, 3, 0, half, interleaved ? 2 : 1);
-  const Value imaginary = interleaved ? slice(x, 3, 1, half, 2) : slice(x, 3, half, half);
-  const Values parts = {cosine * real - sine * imaginary, sine * real + cosine * imaginary};
+  const std::size_t across = interleaved ? 4 : 3;
+  const Shape heads = subshape(shape, 0, 3);
+  const Value pairs = reshape(slice(x, 3, 0, rotated),
+                              joined(heads, interleaved ? Shape{half, 2} : Shape{2, half}));
+  const Value sign = along(cast(integer_list(call.builder, {-1, 1}), x.dtype()), across, 5);
+  const Value cosine = unsqueeze(table(1, "cos_cache"), across);
+  const Value sine = unsqueeze(table(2, "sin_cache"), across);
   const Value turned =
-      reshape(stack(parts, interleaved ? 4 : 3), {shape[0], shape[1], shape[2], rotated});
+      reshape(cosine * pairs + sine * sign * flip(pairs, across), joined(heads, {rotated}));
   return merge_heads(call, concat({turned, slice(x, 3, rotated, shape[3] - rotated)}, 3));
 }
 

@@ -113,6 +113,15 @@ TEST(LoweringProperty, Concat) {
   });
 }
 
+TEST(LoweringProperty, TopKOfLongRowsWithTies) {
+  expect_agreement([](Draw& draw) {
+    std::string line = "TopK outputs=2 axis=0 " + draw.one_of({"i32", "f32", "f16", "u8"});
+    line += format_shape({draw.between(9, 1500), 2}) + draw.one_of({"~0,3", "~0,200"});
+    line += integers({draw.between(1, 9)});
+    return line + " largest=" + draw.one_of({"0", "1"});
+  });
+}
+
 TEST(LoweringProperty, Convolutions) {
   expect_agreement([](Draw& draw) {
     const RandomWindow window(draw);

@@ -57,16 +57,26 @@ Value range(const Call& call) {
   return cast(start, wide) + cast(builder.iota(length), wide) * cast(delta, wide);
 }
 
-// How far above the main diagonal each element of the last two axes lies.
-Value diagonal_of(Value matrices) {
-  const Shape shape = subshape(matrices.shape(), matrices.rank() - 2);
-  return coordinate(matrices.builder(), shape, 1) - coordinate(matrices.builder(), shape, 0);
+// A matrix like the last two axes of `x` that is constant along each diagonal, as a view of one
+// line. `function` is given how far above the main diagonal each lies.
+Value by_diagonal(Value x, const std::function<Value(Value)>& function) {
+  const Shape shape = subshape(x.shape(), x.rank() - 2);
+  const Value line = function(x.builder().iota(shape[0] + shape[1]) - shape[0]);
+  return strided(line, shape, {-1, 1}, shape[0]);
+}
+
+Value eye_like(const Call& call) {
+  return by_diagonal(call.ranked(0, "input", 2), [&](Value diagonal) {
+    return cast(equal(diagonal, call.node.integer("k")), call.node.output_types[0]);
+  });
 }
 
 Value trilu(const Call& call) {
-  const Value diagonal = diagonal_of(call.at_least_ranked(0, "input", 2));
   const Operand k = call[1] ? Operand(call.scalar(1, "k")) : Operand(0);
-  return where(call.flag("upper") ? diagonal >= k : diagonal <= k, call[0], 0);
+  const Value kept = by_diagonal(call.at_least_ranked(0, "input", 2), [&](Value diagonal) {
+    return call.flag("upper") ? diagonal >= k : diagonal <= k;
+  });
+  return where(kept, call[0], 0);
 }
 
 // Counts a negative index from the end, and then clamps it.
@@ -330,10 +340,7 @@ constexpr Rule kRules[] = {
     {"Constant", Primitive, constant},
     {"ConstantOfShape", Primitive, constant_of_shape},
     {"Range", Composite, range},
-    {"EyeLike", Composite,
-     [](const Call& c) {
-       return equal(diagonal_of(c.ranked(0, "input", 2)), c.node.integer("k"));
-     }},
+    {"EyeLike", Composite, eye_like},
     {"Trilu", Composite, trilu},
     {"Shape", Primitive, shape_of},
     {"Size", Primitive, [](const Call& c) { return c.builder.integer(DType::I64, c[0].size()); }},

@@ -26,7 +26,8 @@ Value gemm(const Call& call) {
   return product + broadcast(scaled(cast(call[2], product.dtype()), beta), product.shape());
 }
 
-// Gaussian elimination with partial pivoting, of every matrix at once.
+// Gaussian elimination with partial pivoting, of every matrix at once. Rows stay where they are:
+// a pivot's row cancels itself, and the unused rows above it decide the sign.
 Value determinant(const Call& call) {
   const Value x = call.at_least_ranked(0, "X", 2);
   const Shape batch = subshape(x.shape(), 0, x.rank() - 2);
@@ -36,16 +37,19 @@ Value determinant(const Call& call) {
   const Value row = coordinate(call.builder, shape, 1);
   const auto eliminate = [&](Value step, const Values& state) -> Values {
     const Value column = gather_along(state[0], step, 2);
-    const Value best = arg_extreme(ScalarOp::Max, where(row >= step, abs(column), -1), 1);
-    const Value order = where(equal(row, step), best, where(equal(row, best), step, row));
+    const Value unused = state[1];
+    const Value best = arg_extreme(ScalarOp::Max, where(unused, abs(column), -1), 1);
     const Value pivot = gather_along(column, best, 1);
-    const Value factor = where(equal(pivot, 0), 0, gather_along(column, order, 1) / pivot);
-    return {gather_along(state[0], order, 1) - factor * gather_along(state[0], best, 1),
-            state[1] * where(equal(best, step), pivot, -pivot)};
+    const Value factor = where(equal(pivot, 0), 0, column / pivot);
+    const Value passed = sum(cast(unused & (row < best), DType::I32), {1}, true);
+    return {state[0] - factor * gather_along(state[0], best, 1),
+            unused & logical_not(equal(row, best)),
+            state[2] * where(equal(passed & 1, 0), pivot, -pivot)};
   };
   const Values start = {reshape(cast(x, DType::F64), shape),
+                        filled(call.builder, DType::Bool, {shape[0], size, 1}, 1),
                         filled(call.builder, DType::F64, {shape[0], 1, 1}, 1)};
-  return reshape(for_each_index(call.builder, size, start, eliminate)[1], batch);
+  return reshape(for_each_index(call.builder, size, start, eliminate)[2], batch);
 }
 
 // Einsum's labels are its letters, and 1, 2, ... for the axes of an ellipsis from the right.

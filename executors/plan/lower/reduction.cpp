@@ -73,8 +73,9 @@ Value hardmax(const Call& call) {
   if (call.node.version < 13) {
     x = reshape(x, joined(subshape(shape, 0, axis), {element_count(subshape(shape, axis))}));
   }
-  const Value winner = arg_extreme(ScalarOp::Max, x, axis);
-  return reshape(equal(coordinate(call.builder, x.shape(), axis), winner), shape);
+  const Value zeros = filled(call.builder, x.dtype(), x.shape(), 0);
+  const Value one = call.builder.scalar(x.dtype(), 1);
+  return reshape(put(zeros, arg_extreme(ScalarOp::Max, x, axis), one, axis), shape);
 }
 
 Value negative_log_likelihood(const Call& call, Value log_probabilities) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <utility>
 
 #include "executors/plan/lower/rule.h"
@@ -43,6 +44,33 @@ Value compress(const Call& call) {
   return gather(data, true_positions(slice(condition, 0, 0, length)), axis);
 }
 
+// The indices of the first k elements of each sorted row. Of a long row, only the k runs with the
+// best extremes can hold them, so only those are sorted.
+Value leading_indices(Value rows, std::int64_t k, bool largest) {
+  constexpr std::int64_t kRun = 16;
+  Builder& builder = rows.builder();
+  const std::int64_t count = rows.shape()[0];
+  const std::int64_t length = rows.shape()[1];
+  const std::int64_t runs = length / kRun;
+  if (runs < 2 * k || k == 0) return slice(builder.argsort(rows, largest), 1, 0, k);
+  Value keys = reshape(slice(rows, 1, 0, runs * kRun), {count, runs, kRun});
+  // NaN sorts as the largest, but would win a minimum too.
+  if (!largest && is_float(keys.dtype())) {
+    keys = where(is_nan(keys), std::numeric_limits<double>::infinity(), keys);
+  }
+  const Value best =
+      leading_indices(reduce(largest ? ScalarOp::Max : ScalarOp::Min, keys, {2}), k, largest);
+  // Ties go to the lower index, so the candidates keep their order.
+  const Value starts = gather_along(best, builder.argsort(best, false), 1) * kRun;
+  const Value rest = builder.iota(length - runs * kRun) + runs * kRun;
+  const Value candidates =
+      concat({reshape(unsqueeze(starts, 2) + builder.iota(kRun), {count, k * kRun}),
+              broadcast(rest, {count, rest.size()})},
+             1);
+  const Value order = builder.argsort(gather_along(rows, candidates, 1), largest);
+  return gather_along(candidates, slice(order, 1, 0, k), 1);
+}
+
 Values top_k(const Call& call) {
   const Value x = call[0];
   const std::size_t axis = call.axis();
@@ -51,8 +79,11 @@ Values top_k(const Call& call) {
   require(k >= 0 && k <= x.shape()[axis], "cannot take {} elements along axis {} of {}", k, axis,
           x);
   const bool largest = call.node.integer_or("largest", 1) != 0;
-  const Value order = call.builder.argsort(move_axis(x, axis, last), largest);
-  const Value indices = move_axis(slice(order, last, 0, k), last, axis);
+  const Value moved = move_axis(x, axis, last);
+  const Shape others = subshape(moved.shape(), 0, last);
+  const Value rows = reshape(moved, {element_count(others), x.shape()[axis]});
+  const Value indices =
+      move_axis(reshape(leading_indices(rows, k, largest), joined(others, {k})), last, axis);
   return {gather_along(x, indices, axis), indices};
 }
 

@@ -164,7 +164,8 @@ Value cosine_window(const Call& call, double constant, double first, double seco
   require(size >= 0, "size is negative");
   const std::int64_t period = call.flag("periodic") ? size : size - 1;
   const Value angle = cast(call.builder.iota(size), DType::F64) * kTurn / period;
-  return constant - first * cos(angle) + second * cos(2 * angle);
+  const Value window = constant - first * cos(angle);
+  return second == 0 ? window : window + second * cos(2 * angle);
 }
 
 Value mel_weight_matrix(const Call& call) {
