@@ -107,14 +107,13 @@ INSTANTIATE_TEST_SUITE_P(
                     {"op": "Gelu", "in": ["s"], "out": ["g"]},
                     {"op": "Add", "in": ["g", "r"], "out": ["y"]})"},
         Workload{"SumOfAll", kMatrix, R"({"op": "ReduceSum", "in": ["x"], "out": ["y"]})"},
-        Workload{"SumOfColumns", kMatrix, R"({"op": "ReduceSum", "in": ["x", "first"], "out": ["y"]})",
-                 0},
+        Workload{"SumOfColumns", kMatrix,
+                 R"({"op": "ReduceSum", "in": ["x", "first"], "out": ["y"]})", 0},
         Workload{"Transpose", kMatrix, R"({"op": "Transpose", "in": ["x"], "out": ["y"]})", 0},
         Workload{"CumSum", kMatrix, R"({"op": "CumSum", "in": ["x", "last"], "out": ["y"]})", 0},
         Workload{"MatrixTimesVector", R"("a": "f32[m,n]", "b": "f32[n]")", kProduct},
         Workload{"MatMulF32", R"("a": "f32[m,n]", "b": "f32[n,m]")", kProduct, 90},
-        Workload{"MatMulTf32", R"("a": "f32[m,n]", "b": "f32[n,m]")", kProduct, 90,
-                 "tf32=true"},
+        Workload{"MatMulTf32", R"("a": "f32[m,n]", "b": "f32[n,m]")", kProduct, 90, "tf32=true"},
         Workload{"MatMulF16", R"("a": "f16[m,n]", "b": "f16[n,m]")", kProduct, 90}),
     [](const auto& info) { return info.param.name; });
 
@@ -128,16 +127,19 @@ TEST_P(Workloads, MoveFewBytesInWideAccessesWithoutBankConflicts) {
   const Workload& workload = GetParam();
   const Case test_case = sized_case(workload.inputs, workload.nodes);
   Rig rig(90);
-  const Context context = run_checked(*rig.compile(test_case, {workload.flag}), test_case, random_inputs(test_case.program, 128, 512));
+  const Context context = run_checked(*rig.compile(test_case, {workload.flag}), test_case,
+                                      random_inputs(test_case.program, 128, 512));
   const Counters counts = rig.counters();
   const std::int64_t accessed = counts.bytes_loaded + counts.bytes_stored;
   const std::int64_t packed = 100 * counts.bytes_in_16_byte_accesses / accessed;
   const auto least = static_cast<double>(bytes_of(context.inputs) + bytes_of(context.outputs));
+  const double moved = static_cast<double>(counts.distinct_bytes_moved) / least;
+  EXPECT_LE(moved, 1.2);
   EXPECT_EQ(counts.kernels_run, 1);
   EXPECT_GE(packed, workload.packed);
   EXPECT_EQ(counts.bank_conflicts, 0);
   fmt::print("{}: {} kernels, {:.2f}x the least bytes, {}% in 16-byte accesses\n", workload.name,
-             counts.kernels_run, static_cast<double>(accessed) / least, packed);
+             counts.kernels_run, moved, packed);
 }
 
 TEST_P(Workloads, FillAnH100WithoutSpills) {
@@ -157,13 +159,15 @@ TEST_P(Workloads, FillAnH100WithoutSpills) {
 
 TEST(Efficiency, IndicesAreWideExactlyWhereATensorNeedsThem) {
   Rig rig(90);
-  for (const char* node : {R"("op": "Neg", "in": ["x"])", R"("op": "Transpose", "in": ["x"])",
-                           R"("op": "ReduceMax", "in": ["x"])", R"("op": "MatMul", "in": ["x", "x"])",
-                           R"("op": "CumSum", "in": ["x", "last"])"}) {
+  for (const char* node :
+       {R"("op": "Neg", "in": ["x"])", R"("op": "Transpose", "in": ["x"])",
+        R"("op": "ReduceMax", "in": ["x"])", R"("op": "MatMul", "in": ["x", "x"])",
+        R"("op": "CumSum", "in": ["x", "last"])"}) {
     for (const std::int64_t side : {32768, 65536}) {
-      const Case test_case = sized_case(R"("x": "f32[n,n]")", fmt::format(R"({{{}, "out": ["y"]}})", node));
-      const std::string source =
-          rig.compile(test_case)->explain(unread_inputs(test_case.program, side, side), Explanation::Source);
+      const Case test_case =
+          sized_case(R"("x": "f32[n,n]")", fmt::format(R"({{{}, "out": ["y"]}})", node));
+      const std::string source = rig.compile(test_case)->explain(
+          unread_inputs(test_case.program, side, side), Explanation::Source);
       EXPECT_THAT(source, HasSubstr(side * side >> 31 == 0 ? "typedef i32 I" : "typedef i64 I"));
     }
   }
@@ -180,8 +184,9 @@ TEST(Ptxas, AssemblesTheExamplesAndTheConditionalKernelsOnEverySm) {
   if (!has_ptxas()) GTEST_SKIP() << "ptxas is not installed";
   for (const faults::Device& device : faults::default_virtual_devices()) {
     const int sm = *device.sm;
-    EXPECT_THAT(assemble(Nvrtc::get().compile(conditional_kernels_source(), sm, ImageKind::Ptx), sm),
-                HasSubstr(kLoopConditionKernel));
+    EXPECT_THAT(
+        assemble(Nvrtc::get().compile(conditional_kernels_source(), sm, ImageKind::Ptx), sm),
+        HasSubstr(kLoopConditionKernel));
     assemble_case(suite_case("examples/classifier_head"), sm);
     assemble_case(suite_case("examples/halve_until_small"), sm);
   }

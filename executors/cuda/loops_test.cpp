@@ -39,7 +39,8 @@ TEST_F(Loops, OnTheDeviceWaitAsOftenForFourTripsAsForAHundred) {
     EXPECT_THAT(first.routes, AllOf(Contains("conditional-node"), Not(Contains("host-loop"))));
     EXPECT_THAT(first.notices, IsEmpty());
     for (const int trips : {4, 100}) {
-      EXPECT_EQ(rig.rise(&Counters::host_synchronizations, [&] { run_trips(*executable, trips); }), 1);
+      EXPECT_EQ(rig.rise(&Counters::host_synchronizations, [&] { run_trips(*executable, trips); }),
+                1);
     }
     EXPECT_THAT(rig.session.observe().routes, Contains("conditional-node"));
     EXPECT_EQ(rig.counters().instantiations, 1);
@@ -63,9 +64,12 @@ TEST_F(Loops, BelowTheLineReplayTheBodyAndSaySoOnce) {
 
 TEST_F(Loops, FlagsMoveTheLine) {
   const std::tuple<int, const char*, const char*> settings[] = {
-      {80, "device_loops_min_sm=80", "conditional-node"}, {90, "device_loops_min_sm=100", "host-loop"},
-      {90, "device_loops=false", "host-loop"},            {90, "graph=false", "host-loop"},
-      {90, "resident_loops=true", "resident-loop"},       {80, "resident_loops=true", "host-loop"}};
+      {80, "device_loops_min_sm=80", "conditional-node"},
+      {90, "device_loops_min_sm=100", "host-loop"},
+      {90, "device_loops=false", "host-loop"},
+      {90, "graph=false", "host-loop"},
+      {90, "resident_loops=true", "resident-loop"},
+      {80, "resident_loops=true", "host-loop"}};
   for (const auto& [sm, flag, route] : settings) {
     Rig rig(sm);
     EXPECT_THAT(run_trips(*rig.compile(halve_, {flag}), 4).routes, Contains(route)) << flag;
@@ -81,9 +85,9 @@ TEST_F(Loops, WithoutTheirKernelOrDriverAreAnErrorOnlyWhereThePolicyWantsThem) {
     {
       Rig rig(90, {fault});
       for (const char* flag : {"resident_loops=false", "resident_loops=true"}) {
-        EXPECT_THAT([&] { run_trips(*rig.compile(halve_, {flag}), 4); },
-                    ThrowsMessage<BackendError>(
-                        AllOf(HasSubstr(cause), HasSubstr("device_loops=false"))));
+        EXPECT_THAT(
+            [&] { run_trips(*rig.compile(halve_, {flag}), 4); },
+            ThrowsMessage<BackendError>(AllOf(HasSubstr(cause), HasSubstr("device_loops=false"))));
       }
       run_trips(*rig.compile(halve_, {"device_loops=false"}), 4);
       run_checked(*rig.compile(straight), straight);
@@ -94,7 +98,8 @@ TEST_F(Loops, WithoutTheirKernelOrDriverAreAnErrorOnlyWhereThePolicyWantsThem) {
 }
 
 TEST_F(Loops, StopAtTheTripLimitOnEveryRouteAndThenRunAgain) {
-  for (const char* flag : {"graph=true", "device_loops=false", "graph=false", "resident_loops=true"}) {
+  for (const char* flag :
+       {"graph=true", "device_loops=false", "graph=false", "resident_loops=true"}) {
     Rig rig(90);
     const auto executable = rig.compile(halve_, {flag});
     Context endless({{"x", parse_tensor(R"({"type": "f32[2]", "data": "inf"})")}});
@@ -121,7 +126,7 @@ TEST_F(Loops, ThatAreResidentLaunchNothingForATrip) {
 
 TEST_F(Loops, ReadTheirFlagsOnlyWhenThereIsOne) {
   Rig rig(90);
-  for (const Case& test_case : {suite_case("replay/a_b_a"), halve_}) {
+  for (const Case& test_case : {suite_case("examples/classifier_head"), halve_}) {
     Flags flags;
     flags.track_reads();
     run_checked(*rig.compile_with(test_case, flags), test_case);

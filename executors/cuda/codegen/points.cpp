@@ -26,6 +26,8 @@ std::int64_t magnitude_of(const Access& access, const Shape& domain) {
   return total;
 }
 
+}  // namespace
+
 std::string conjunction(std::string_view left, std::string_view right) {
   return fmt::format("{}{}{}", left, left.empty() || right.empty() ? "" : " && ", right);
 }
@@ -33,8 +35,6 @@ std::string conjunction(std::string_view left, std::string_view right) {
 std::string guarded(std::string_view guard, std::string_view statement) {
   return guard.empty() ? std::string(statement) : fmt::format("if ({}) {}", guard, statement);
 }
-
-}  // namespace
 
 std::string affine_terms(KernelSource& source, std::span<const std::int64_t> shape,
                          std::span<const std::int64_t> strides, std::string_view position) {

@@ -13,6 +13,10 @@ namespace lockstep::cuda {
 
 using InstructionId = std::int32_t;
 
+// An empty test always holds.
+std::string conjunction(std::string_view left, std::string_view right);
+std::string guarded(std::string_view guard, std::string_view statement);
+
 // The sum of coordinate * stride, at the point of `shape` whose row-major position is `position`,
 // an expression of type U. It is a term of type I that starts with " + ", or nothing.
 std::string affine_terms(KernelSource& source, std::span<const std::int64_t> shape,

@@ -85,8 +85,8 @@ class ResidentWriter {
       source_.line("__shared__ __align__(16) {} {}[{}];", stored_type(buffer.dtype), name,
                    buffer.size);
       if (buffer.kind == plan::Buffer::Kind::Scratch && !outside.contains(id)) continue;
-      const std::string each =
-          fmt::format("for (int i = threadIdx.x; i < {}; i += {})", buffer.size, threads_);
+      const std::string each = fmt::format(
+          "#pragma unroll 1\nfor (u32 i = threadIdx.x; i < {}; i += {})", buffer.size, threads_);
       source_.line("{} {}[i] = {}[i];", each, name, source_.reads(id));
       if (is_written(id)) write_back_.line("{} {}[i] = {}[i];", each, source_.writes(id), name);
     }

@@ -129,7 +129,7 @@ class RowWriter {
         source_(module, label),
         points_(source_, job.kernel, job.kernel.outer_rank),
         rows_(job.kernel.rows()),
-        guard_(rows_ % layout_.rows_per_block() == 0 ? "" : "live") {}
+        guard_(has_spare_threads() && layout_.lanes > 1 ? "live" : "") {}
 
   Launch write(std::size_t first, std::size_t end) {
     write_thread_roles();
@@ -157,8 +157,10 @@ class RowWriter {
 
  private:
   ModuleSource& module() const { return source_.module(); }
+  bool has_spare_threads() const { return job_.kernel.rows() % layout_.rows_per_block() != 0; }
+  // The start of a statement that runs only for rows that exist, and where `test` holds.
   std::string if_live(std::string_view test) const {
-    return fmt::format("if ({}{})", guard_.empty() ? "" : "live && ", test);
+    return guarded(conjunction(guard_, test), "");
   }
   bool has_row_stores() const {
     return std::ranges::any_of(job_.kernel.stores, &plan::Store::per_row);
@@ -174,8 +176,10 @@ class RowWriter {
                                             layout_.interleaved ? per_block : layout_.lanes);
     source_.line("const U group = block / {0}, part = block % {0};", layout_.parts);
     source_.line("const U row = group * {} + {}, lane = {};", per_block, by_row, by_lane);
-    // Threads past the last row cannot leave, as the others wait for them.
-    if (!guard_.empty()) source_.line("const bool live = row < {};", rows_);
+    if (!has_spare_threads()) return;
+    // Lanes past the last row cannot leave, as the others wait for them.
+    source_.line("const bool live = row < {};", rows_);
+    if (guard_.empty()) source_.text("if (!live) return;");
   }
 
   void write_row_values(std::size_t depth, bool from_earlier_launch) {
@@ -217,7 +221,7 @@ class RowWriter {
     source_.line("#pragma unroll{}\nfor (U turn = 0; turn < {}; ++turn) {{", unroll, layout_.turns);
     source_.line("const U i = turn * {} + (part * {} + lane) * {};", per_turn, layout_.lanes,
                  layout_.width);
-    source_.line("{} {{", if_live(length % per_turn == 0 ? "true" : fmt::format("i < {}", length)));
+    source_.line("{}{{", if_live(length % per_turn == 0 ? "" : fmt::format("i < {}", length)));
     if (work.may_be_partial) source_.line("const I count = {} - i;", length);
     points_.write_pack(work);
     source_.text("}\n}");
@@ -261,7 +265,7 @@ class RowWriter {
     for (const InstructionId id : sweep.reductions) {
       const DType dtype = points_.instruction(id).dtype;
       partials[id] = source_.writes(module().add_workspace(dtype, rows_ * parts));
-      source_.line("{} {}[row * {} + part] = {};", if_live("lane == 0"), partials[id], parts,
+      source_.line("{}{}[row * {} + part] = {};", if_live("lane == 0"), partials[id], parts,
                    points_.variable(id));
     }
     const BufferId tickets = module().add_tickets(ceil_div(rows_, layout_.rows_per_block()));
@@ -270,7 +274,7 @@ class RowWriter {
     for (const auto& [id, partial] : partials) {
       const Instruction& reduce = points_.instruction(id);
       source_.line("{} = {};", points_.variable(id), identity(reduce.op, reduce.dtype));
-      source_.line("{} for (U other = lane; other < {}; other += {}) {{", if_live("true"), parts,
+      source_.line("{}for (U other = lane; other < {}; other += {}) {{", if_live(""), parts,
                    layout_.lanes);
       source_.line("const {} term = ((volatile {}*){})[row * {} + other];\n{}\n}}",
                    computed_type(reduce.dtype), stored_type(reduce.dtype), partial, parts,
@@ -282,7 +286,7 @@ class RowWriter {
   void write_results(const Sweep& sweep) {
     for (const InstructionId id : sweep.reductions) {
       job_.results[id] = module().add_workspace(points_.instruction(id).dtype, rows_);
-      source_.line("{} {}[row] = {};", if_live("lane == 0"), source_.writes(job_.results[id]),
+      source_.line("{}{}[row] = {};", if_live("lane == 0"), source_.writes(job_.results[id]),
                    points_.variable(id));
     }
   }
@@ -297,7 +301,7 @@ class RowWriter {
   void write_row_stores() {
     if (!has_row_stores() && job_.epilogue == nullptr) return;
     if (layout_.lanes > 1 && overwrites_a_row_value()) source_.text("__syncthreads();");
-    source_.line("{} {{", if_live("lane == 0"));
+    source_.line("{}{{", if_live("lane == 0"));
     for (const plan::Store& store : job_.kernel.stores) {
       if (store.per_row) points_.write_row_store(store);
     }

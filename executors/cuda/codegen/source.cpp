@@ -205,7 +205,8 @@ bool KernelSource::pointers_may_alias() const {
 }
 
 std::string KernelSource::parameter_list() const {
-  // __restrict__ allows loads through a cache that does not see the same kernel's stores.
+  // __restrict__ allows loads through a cache that does not see the same kernel's stores. On a
+  // pointer that is written, it would also let the compiler move accesses across barriers.
   const bool restricted = !module_.resident_threads && !pointers_may_alias();
   std::string list = module_.resident_threads ? "u32 block_index" : "";
   for (std::size_t index = 0; index < parameters_.size(); ++index) {
@@ -214,7 +215,7 @@ std::string KernelSource::parameter_list() const {
     if (argument.kind == Argument::Kind::Buffer) {
       type = fmt::format("{}{}*{}", is_written ? "" : "const ",
                          stored_type(module_.buffer(static_cast<BufferId>(argument.value)).dtype),
-                         restricted ? " __restrict__" : "");
+                         restricted && !is_written ? " __restrict__" : "");
     }
     list += fmt::format("{}{} p{}", list.empty() ? "" : ", ", type, index);
   }
