@@ -101,7 +101,7 @@ void take_softmax(std::span<Estimate> row, const Arithmetic& arithmetic) {
   const Estimate total = sum_of(weights, arithmetic);
   for (std::size_t i = 0; i < row.size(); ++i) {
     const std::optional<DType> type = row[i].type;
-    row[i] = is_masked ? Estimate(0, arithmetic, kInfinity) : weights[i] / total;
+    row[i] = is_masked ? unbounded(row[i]) : weights[i] / total;
     row[i].type = type;
     row[i] = row[i] * 1;  // and back
   }

@@ -30,6 +30,13 @@ struct Estimate {
 
 using Estimates = std::vector<Estimate>;
 
+// In place of a number that may be anything.
+inline Estimate unbounded(Estimate number) {
+  number.value = 0;
+  number.error = kInfinity;
+  return number;
+}
+
 Estimate operator+(const Estimate& left, const Estimate& right);
 Estimate operator-(const Estimate& left, const Estimate& right);
 Estimate operator*(const Estimate& left, const Estimate& right);

@@ -38,9 +38,11 @@ void float_range(Call& call) {
   const double start = call.real(0);
   const double distance = call.real(1) - start;
   const double delta = call.real(2);
+  const double steps = distance / delta;
+  const bool is_exact_count = holds(type, distance) && holds(type, steps);
   const double count =
-      either(call, std::max(std::ceil(distance / delta), 0.0),
-             std::max(std::ceil(round_to(type, round_to(type, distance) / delta)), 0.0));
+      either_side(call, steps, is_exact_count ? 0 : 2 * format_of(type).unit * std::abs(steps),
+                  [](double x) { return std::max(std::ceil(x), 0.0); });
   Inexact result = call.inexact({checked_size(count)});
   double added = start;
   for (std::int64_t i = 0; i < result.value.size(); ++i) {

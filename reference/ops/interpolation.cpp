@@ -17,15 +17,12 @@ double weight_at(const Filter& filter, double distance) {
 
 Taps filter_taps(const Filter& filter, const Estimate& coordinate) {
   if (!(std::abs(coordinate.value) < 0x1p60 && coordinate.error < 0.5)) {
-    Estimate unknown = coordinate;
-    unknown.value = 0;
-    unknown.error = kInfinity;
-    return {{0, unknown}};
+    return {{0, unbounded(coordinate)}};
   }
   // A cubic's terms cancel, and a + t * (b - a) rounds at the size of the elements.
   const bool is_on_element =
       coordinate.error == 0 && coordinate.value == std::floor(coordinate.value);
-  const double roundings = is_on_element && filter.stretch == 1 ? 0 : filter.is_cubic ? 6 : 1;
+  const double roundings = is_on_element && filter.stretch == 1 ? 0 : filter.is_cubic ? 12 : 1;
   const double reach = (filter.is_cubic ? 2 : 1) * filter.stretch;
   const auto first =
       static_cast<std::int64_t>(std::floor(coordinate.value - coordinate.error - reach));
@@ -46,10 +43,9 @@ Taps within(Taps taps, std::int64_t size, Border border) {
 }
 
 Estimate weighted(const Estimate& weight, const Estimate& element) {
-  if (weight.value != 0 || std::isfinite(element.value)) return weight * element;
-  Estimate unknown = weight;
-  unknown.error = kInfinity;
-  return unknown;
+  if (std::isfinite(element.value) || (std::isnan(element.value) && weight.value != 0))
+    return weight * element;
+  return unbounded(weight);
 }
 
 Estimates sample_terms(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,

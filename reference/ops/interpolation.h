@@ -33,7 +33,8 @@ Taps filter_taps(const Filter& filter, const Estimate& coordinate);
 // Moves the taps into [0, size), or drops those that a constant border makes zero.
 Taps within(Taps taps, std::int64_t size, Border border);
 
-// The weighted sum of elements. One that is not finite and has no weight may or may not be read.
+// One term of a sample. An element with no weight may or may not be read, and a + t * (b - a) turns
+// an infinity into NaN, so such terms are unbounded.
 Estimate weighted(const Estimate& weight, const Estimate& element);
 // The terms of a sample from one plane of `image`, whose last axes have the taps given.
 Estimates sample_terms(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,

@@ -183,6 +183,9 @@ Estimate pooled_bin(Call& call, bool takes_largest, std::int64_t plane,
   }
   if (samples.empty()) return 0;
   if (!takes_largest) return sum_of(samples, arithmetic) / static_cast<double>(samples.size());
+  for (const Estimate& each : samples) {
+    if (std::isnan(each.value) || std::isinf(each.error)) return unbounded(each);
+  }
   return *std::max_element(samples.begin(), samples.end(),
                            [](const Estimate& a, const Estimate& b) { return a.value < b.value; });
 }
@@ -218,12 +221,69 @@ void roi_align(Call& call) {
   call.output(std::move(y));
 }
 
+// The elements [begin, end) of each bin along one side of a region. Bins are rounded outward, and
+// an implementation that works out their width in f32 may take one element more.
+std::vector<std::pair<std::int64_t, std::int64_t>> bin_spans(Call& call, double from, double to,
+                                                             std::int64_t bins, std::int64_t size) {
+  const auto scaled = [&](double x) {
+    return std::round(round_to(DType::F32, x * call.node.real("spatial_scale")));
+  };
+  const double start = scaled(from);
+  const double length = std::max(scaled(to) - start + 1, 1.0);
+  const auto edge = [&](std::int64_t index, double (*whole)(double)) {
+    const auto at = static_cast<double>(index);
+    const auto count = static_cast<double>(bins);
+    const double narrow = round_to(DType::F32, at * round_to(DType::F32, length / count));
+    const double position = start + either(call, whole(at * length / count), whole(narrow));
+    return checked_size(std::clamp(position, 0.0, static_cast<double>(size)));
+  };
+  std::vector<std::pair<std::int64_t, std::int64_t>> spans;
+  for (std::int64_t i = 0; i < bins; ++i)
+    spans.emplace_back(edge(i, std::floor), edge(i + 1, std::ceil));
+  return spans;
+}
+
+// The text gives no formula. This is Fast R-CNN's, where a bin outside the image is 0.
+void max_roi_pool(Call& call) {
+  const Value& x = call.input(0);
+  const Value& regions = call.input(1);
+  require_rank(x, 4, "X");
+  require_shape(regions, {regions.dim(0), 5}, "rois");
+  const Shape bins = call.node.integers("pooled_shape");
+  require_count(bins.size(), 2, "pooled_shape");
+  const Shape each = {x.dim(1), bins[0], bins[1]};
+  Value y = call.zeros(joined({{regions.dim(0)}, each}));
+  const std::int64_t count = element_count(each);
+  for (std::int64_t region = 0; region * count < y.size(); ++region) {
+    const double* numbers = &regions.reals()[5 * region];
+    const auto rows = bin_spans(call, numbers[2], numbers[4], bins[0], x.dim(2));
+    const auto columns = bin_spans(call, numbers[1], numbers[3], bins[1], x.dim(3));
+    const bool has_image = numbers[0] >= 0 && numbers[0] < static_cast<double>(x.dim(0));
+    for_each_index(each, [&](const Shape& index, std::int64_t flat) {
+      const std::int64_t to = region * count + flat;
+      if (!has_image) return y.set_free(to);
+      const std::int64_t plane = checked_size(numbers[0]) * each[0] + index[0];
+      const auto [top, bottom] = rows[index[1]];
+      const auto [left, right] = columns[index[2]];
+      for (std::int64_t row = top; row < bottom; ++row) {
+        for (std::int64_t column = left; column < right; ++column) {
+          const double element = x.reals()[(plane * x.dim(2) + row) * x.dim(3) + column];
+          if ((row == top && column == left) || element > y.reals()[to]) y.reals()[to] = element;
+          if (std::isnan(element)) y.set_free(to);
+        }
+      }
+    });
+  }
+  call.output(std::move(y));
+}
+
 }  // namespace
 
 void add_sampling_operators(Registry& registry) {
   registry.add("GridSample", grid_sample);
   registry.add("AffineGrid", affine_grid);
   registry.add("RoiAlign", roi_align);
+  registry.add("MaxRoiPool", max_roi_pool);
 }
 
 }  // namespace lockstep::reference

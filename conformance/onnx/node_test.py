@@ -1,0 +1,69 @@
+"""Runs the tests in the onnx package, whose data folder LOCKSTEP_ONNX_DATA names."""
+
+import os
+import unittest
+from pathlib import Path
+
+from checking import check, having
+
+DATA = Path(os.environ["LOCKSTEP_ONNX_DATA"])
+WRONG = ("fail", "error", "crash", "timeout", "inconclusive")
+
+# Of the 1,678 node tests of onnx 1.21, those that use only tensors of the thirteen types and no
+# random or training operator.
+IN_SCOPE = 1418
+# Their stored outputs contradict the specification. docs/operators.md gives each reason.
+DISPUTED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_qlinearmatmul_2D_int8_float16",
+    "test_qlinearmatmul_2D_int8_float32",
+    "test_qlinearmatmul_3D_int8_float16",
+    "test_qlinearmatmul_3D_int8_float32",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
+
+
+class NodeTests(unittest.TestCase):
+    def assert_conforms(self, backend, *options, least=IN_SCOPE - len(DISPUTED)):
+        results = check(DATA / "node", backend, *options)
+        wrong = having(results, *WRONG)
+        self.assertEqual({name: wrong[name] for name in wrong.keys() - DISPUTED}, {})
+        for name in wrong:
+            self.assertIn("the case's expect", wrong[name])
+        self.assertGreaterEqual(len(having(results, "pass")), least)
+        return results
+
+
+class NodeTestsOnReference(NodeTests):
+    def test_all_in_scope_pass_but_the_disputed(self):
+        results = self.assert_conforms("reference")
+        self.assertEqual(having(results, "fail").keys(), DISPUTED)
+        self.assertEqual(len(results) - len(having(results, "unsupported")), IN_SCOPE)
+
+
+class NodeTestsOnCpu(NodeTests):
+    def test_all_in_scope_pass_but_the_disputed(self):
+        self.assert_conforms("cpu")
+
+
+class NodeTestsOnCuda(NodeTests):
+    def test_below_and_above_the_gates(self):
+        for device in ("virtual:sm_75", "virtual:sm_90"):
+            with self.subTest(device):
+                self.assert_conforms("cuda", "--device", device)
+
+    def test_with_no_host_fallback(self):
+        whole = ["--flag", "require_full_compilation=true"]
+        self.assert_conforms("cuda", "--device", "virtual:sm_90", *whole)
+
+
+class ModelTests(unittest.TestCase):
+    def test_exported_operators_of_old_opsets_pass(self):
+        for backend in ("reference", "cpu"):
+            results = check(DATA / "pytorch-operator", backend)
+            self.assertEqual(len(having(results, "pass")), 35, having(results, *WRONG))
+
+
+if __name__ == "__main__":
+    unittest.main()
