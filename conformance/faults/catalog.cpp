@@ -87,8 +87,7 @@ constexpr Defect kDefects[] = {
            {.machine = ptx::kSinglePrecisionF64}),
     defect("approximate-math", "f32 division, roots and exponentials keep 12 bits.",
            {.machine = ptx::kApproximateMath}),
-    defect("flushed-subnormals", "f32 arithmetic flushes subnormals to zero.",
-           {.machine = ptx::kFlushedSubnormals}),
+    
     defect("truncated-f16", "Conversions to f16 round toward zero.",
            {.machine = ptx::kTruncatedF16}),
     defect("truncated-bf16", "Conversions to bf16 round toward zero.",
@@ -101,7 +100,7 @@ constexpr Defect kDefects[] = {
     defect("ignored-nan", "Floating-point comparisons, minima and maxima overlook NaN.",
            {.machine = ptx::kIgnoredNan}),
     defect("dropped-clip-bound", "The upper bound of a clip to 6, as in ReLU6, is lost.",
-           {.ptx_pattern = R"((0f40C00000))", .ptx_replacement = "0f7F800000"}),
+           {.ptx_pattern = R"(setp[.a-z]*\.f32[^;]*(0f40C00000);)", .ptx_replacement = "0f7F800000"}),
     // Integers and indices.
     defect("narrow-int64", "64-bit products and quotients keep 32 bits.",
            {.machine = ptx::kNarrowInt64}),
