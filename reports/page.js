@@ -79,13 +79,19 @@ function layOut(nodes) {
     if (!sources.length && readers.length) layers[index] = Math.min(...readers) - 1;
   });
   const used = [];
-  return layers.map((layer) => ({layer, slot: (used[layer] = (used[layer] ?? -1) + 1)}));
+  const places = layers.map((layer) => ({layer}));
+  // Nodes that compute take the first columns, which keeps a chain straight.
+  for (const computes of [true, false]) {
+    places.filter((_, index) => nodes[index][3].length > 0 === computes)
+      .forEach((place) => (place.slot = used[place.layer] = (used[place.layer] ?? -1) + 1));
+  }
+  return places;
 }
 
 function programGraph(nodes) {
-  const [boxWidth, boxHeight, stepX, stepY] = [112, 30, 132, 48];
+  const [boxWidth, boxHeight, stepX, stepY] = [132, 30, 152, 48];
   const places = layOut(nodes).map(({layer, slot}) => ({x: slot * stepX + 14, y: layer * stepY + 1}));
-  const short = (label) => (label.length > 17 ? label.slice(0, 16) + "…" : label);
+  const short = (label) => (label.length > 18 ? label.slice(0, 17) + "…" : label);
   const edges = nodes.flatMap(([, , , sources], index) => sources.map((source) => {
     const [from, to] = [places[source], places[index]];
     const [x0, y0, x1] = [from.x + boxWidth / 2, from.y + boxHeight, to.x + boxWidth / 2];
