@@ -1,5 +1,7 @@
 #include "reference/interpreter.h"
 
+#include <malloc.h>
+
 #include "reference/execution.h"
 
 namespace lockstep::reference {
@@ -65,6 +67,11 @@ Bindings run(const Program& program, const Bindings& inputs) {
   Context context(inputs);
   Interpreter(program).run(context);
   return std::move(context.outputs);
+}
+
+void retain_freed_memory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 128 << 20);
 }
 
 std::vector<std::string> operator_names() {

@@ -46,6 +46,10 @@ class Interpreter {
 // The outputs of one run.
 Bindings run(const Program& program, const Bindings& inputs);
 
+// For a program's main(): has malloc keep freed tensors' memory for the next ones. By default it
+// may hand their pages back after every run, and faulting them in again outweighs most operators.
+void retain_freed_memory();
+
 // Sorted.
 std::vector<std::string> operator_names();
 

@@ -22,6 +22,7 @@ void run_case(benchmark::State& state, const CaseSource& source) {
 [[maybe_unused]] const bool kRegistered = [] {
   const char* const folder = std::getenv("LOCKSTEP_BENCH_CASES");
   if (folder == nullptr) return false;
+  retain_freed_memory();  // as the command line does
   for (const CaseSource& source : find_cases(folder)) {
     benchmark::RegisterBenchmark(source.name.c_str(), run_case, source)
         ->Unit(benchmark::kMillisecond);

@@ -93,7 +93,7 @@ def check_with_evaluator(test: Path) -> None:
         inputs = dict(zip(evaluator.input_names, stored_tensors(data, "input_*"), strict=True))
         stored = stored_tensors(data, "output_*")
         for actual, expected in zip(evaluator.run(None, inputs), stored, strict=True):
-            np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-7)
+            np.testing.assert_allclose(np.asarray(actual), expected, rtol=1e-3, atol=1e-7)
 
 
 def children_seconds() -> float:

@@ -40,7 +40,7 @@ def oracle_verdict(lockstep: Path, model: Path, result: Array) -> str:
     np.save(model.with_name("y.npy"), result)
     report = model.with_name("report.json")
     report.unlink(missing_ok=True)
-    command = [lockstep, "compare", model, model.parent, "--json", report]
+    command: list[str | Path] = [lockstep, "compare", model, model.parent, "--json", report]
     finished = subprocess.run(command, capture_output=True, text=True, check=False)
     if not report.exists():
         raise RuntimeError(finished.stderr)
@@ -95,12 +95,16 @@ def count(trials: list[Trial], judge: str, verdict: str) -> int:
     return sum(trial.verdicts[judge] == verdict for trial in trials)
 
 
+def everything(_: Trial) -> str:
+    return "**all**"
+
+
 def print_table(title: str, trials: list[Trial], *keys: Callable[[Trial], str]) -> None:
     print(
         f"\n| {title} | Runs | Oracle fails | Oracle inconclusive | ONNX fails | Polygraphy fails |"
     )
     print("|---|" + "---:|" * 5)
-    for key in (*keys, lambda _: "**all**"):
+    for key in (*keys, everything):
         for label in dict.fromkeys(map(key, trials)):
             group = [trial for trial in trials if key(trial) == label]
             oracle, *others = (count(group, judge, "fail") for judge in JUDGES)
