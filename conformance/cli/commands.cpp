@@ -7,6 +7,7 @@
 #include "conformance/runner/check.h"
 #include "program/errors.h"
 #include "program/tensor_type.h"
+#include "reference/interpreter.h"
 #include "reports/text.h"
 
 namespace lockstep::cli {
@@ -70,6 +71,7 @@ void complain(std::string_view text) {
 }
 
 int run_program(const std::vector<std::string>& words) {
+  reference::retain_freed_memory();
   try {
     const int status = dispatch(words);
     if (std::fflush(stdout) != 0) throw InputError("cannot write to standard output");

@@ -22,28 +22,26 @@ namespace {
 constexpr int kChildSocket = 3;
 volatile std::sig_atomic_t interrupt_seen = 0;
 
-bool send_all(int socket, std::string_view bytes, int flags) {
-  while (!bytes.empty()) {
-    const ssize_t sent = ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL | flags);
-    if (sent < 0 && errno != EINTR) return false;
-    bytes.remove_prefix(std::max<ssize_t>(sent, 0));
-  }
-  return true;
+// False at the deadline.
+bool wait_for_bytes(int socket, Clock::time_point deadline) {
+  constexpr std::int64_t kLongestWait = 60'000;
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
+  pollfd ready{.fd = socket, .events = POLLIN};
+  if (left > 0) poll(&ready, 1, static_cast<int>(std::min<std::int64_t>(left, kLongestWait)));
+  return left > 0;
 }
 
 bool receive_all(int socket, char* bytes, std::size_t size, Clock::time_point deadline) {
-  constexpr std::int64_t kLongestWait = 60'000;
+  const int flags = deadline == Clock::time_point::max() ? 0 : MSG_DONTWAIT;
   while (size > 0) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
-    pollfd ready{.fd = socket, .events = POLLIN};
-    if (poll(&ready, 1, static_cast<int>(std::clamp<std::int64_t>(left, 0, kLongestWait))) <= 0) {
-      if (left <= 0) return false;
-      continue;
+    const ssize_t got = recv(socket, bytes, size, flags);
+    if (got > 0) {
+      bytes += got;
+      size -= got;
+    } else if (got == 0 || (errno != EINTR && errno != EAGAIN) ||
+               !wait_for_bytes(socket, deadline)) {
+      return false;
     }
-    const ssize_t got = recv(socket, bytes, size, 0);
-    if (got == 0 || (got < 0 && errno != EINTR)) return false;
-    bytes += std::max<ssize_t>(got, 0);
-    size -= std::max<ssize_t>(got, 0);
   }
   return true;
 }
@@ -81,10 +79,22 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+// The size and the bytes go in one call, so that the reader wakes once.
 bool Channel::send(std::string_view message) const {
-  const std::uint64_t size = message.size();
-  return send_all(socket_, {reinterpret_cast<const char*>(&size), sizeof size}, MSG_MORE) &&
-         send_all(socket_, message, 0);
+  std::uint64_t size = message.size();
+  std::array<iovec, 2> parts = {{{&size, sizeof size}, {const_cast<char*>(message.data()), size}}};
+  while (parts[0].iov_len + parts[1].iov_len > 0) {
+    const msghdr header{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    const ssize_t sent = sendmsg(socket_, &header, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return false;
+    std::size_t left = std::max<ssize_t>(sent, 0);
+    for (iovec& part : parts) {
+      const std::size_t taken = std::min(left, part.iov_len);
+      part = {static_cast<char*>(part.iov_base) + taken, part.iov_len - taken};
+      left -= taken;
+    }
+  }
+  return true;
 }
 
 std::optional<std::string> Channel::receive(Clock::time_point deadline) const {
