@@ -23,15 +23,6 @@ int ir_version(int opset) {
   return 8;
 }
 
-template <typename Visit>
-void for_each_defined(const Graph& graph, const Visit& visit) {
-  for (const std::string& name : graph.inputs) visit(name);
-  for (const auto& constant : graph.constants) visit(constant.first);
-  for (const Node& node : graph.nodes) {
-    for (const std::string& name : node.outputs) visit(name);
-  }
-}
-
 class NameSupply {
  public:
   explicit NameSupply(const Graph& graph) : graph_(graph) {}

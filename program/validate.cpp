@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "program/errors.h"
+#include "program/graph_walk.h"
 #include "program/node_types.h"
 #include "program/operator_table.h"
 #include "program/place.h"
@@ -69,12 +70,8 @@ class Scope {
       return check_input_types(node);
     });
     for (auto& [name, value] : node.attributes) {
-      if (auto* shared = std::get_if<std::shared_ptr<const Graph>>(&value)) {
-        // Other programs may share the graph, with other types around it.
-        auto graph = std::make_shared<Graph>(**shared);
-        Scope(*graph, this, opset_, node.place + ": " + name).validate(passed);
-        *shared = std::move(graph);
-      }
+      if (!std::holds_alternative<std::shared_ptr<const Graph>>(value)) continue;
+      Scope(own_graph(value), this, opset_, node.place + ": " + name).validate(passed);
     }
     at_place(node.place, [&] {
       infer_output_types(node);

@@ -1,5 +1,5 @@
 find_package(CLI11 REQUIRED)
-lockstep_library(cli PUBLIC lockstep_runner PRIVATE lockstep_exec lockstep_reference CLI11::CLI11)
+lockstep_library(cli PUBLIC lockstep_runner PRIVATE lockstep_fuzz lockstep_exec lockstep_reference CLI11::CLI11)
 # CLI11 is large and runs once, so optimizing it would only slow the build.
 set_property(SOURCE options.cpp PROPERTY COMPILE_OPTIONS -O0)
 

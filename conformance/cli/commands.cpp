@@ -25,6 +25,8 @@ constexpr Command kCommands[] = {
     {"compare", "Judge outputs that were recorded elsewhere", compare_command},
     {"explain", "Show a cell's flags, partitions, kernels and loop route", explain_command},
     {"convert", "Convert between JSON and ONNX", convert_command},
+    {"fuzz", "Generate programs, and reduce those on which a backend fails", fuzz_command},
+    {"reduce", "Shrink a failing case", reduce_command},
     {"certify", "Run the must-pass list on one device and write a certificate", certify_command},
     {"verify", "Check a certificate's hashes, completeness and signature", verify_command},
     {"merge", "Join the reports of shards", merge_command},

@@ -26,6 +26,8 @@ int run_command(Options& options);
 int compare_command(Options& options);
 int explain_command(Options& options);
 int convert_command(Options& options);
+int fuzz_command(Options& options);
+int reduce_command(Options& options);
 int certify_command(Options& options);
 int verify_command(Options& options);
 int merge_command(Options& options);

@@ -1,0 +1,1 @@
+lockstep_library(fuzz PUBLIC lockstep_reduce PRIVATE lockstep_reference TEST lockstep_reference)

@@ -1,0 +1,216 @@
+#include "conformance/fuzz/campaign.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <set>
+
+#include "conformance/fuzz/generator.h"
+#include "conformance/matrix/schedule.h"
+#include "conformance/reduce/reduce.h"
+#include "conformance/runner/pool.h"
+#include "program/files.h"
+#include "program/graph_walk.h"
+#include "program/json_value.h"
+#include "program/random.h"
+#include "reports/text.h"
+
+namespace lockstep::fuzz {
+namespace {
+
+using reports::Verdict;
+
+// A job tells its parent of each cell with one byte, the verdict, and of the rest with these.
+constexpr char kProgramDone = 'P';
+constexpr char kFinding = 'F';
+constexpr char kProblem = '!';
+
+constexpr double kSecondsToReduce = 60;
+constexpr double kSecondsPastDeadline = 3;
+
+// Most flags stay at their defaults, which is how most users run.
+reports::Cell draw_cell(const matrix::BackendMatrix& backend, Random& random) {
+  while (true) {
+    matrix::Point point;
+    for (std::size_t axis = 0; axis < backend.selected().size(); ++axis) {
+      const bool varies = axis >= matrix::BackendMatrix::kFirstFlag && random.chance(0.3);
+      point.push_back(
+          random.pick(matrix::values_in((varies ? backend.selected() : backend.defaults())[axis])));
+    }
+    if (backend.space().allows(point)) return backend.cell(point);
+  }
+}
+
+std::string operators_at_fault(const Graph& graph) {
+  std::vector<std::string> operators;
+  for_each_node(graph, [&](const Node& node) {
+    const bool repeated = std::find(operators.begin(), operators.end(), node.op) != operators.end();
+    if (!repeated && node.op != "Constant") operators.push_back(node.op);
+  });
+  return operators.empty() ? "no operator" : reports::join(operators, ", ");
+}
+
+std::string encode(const Finding& finding) {
+  std::vector<std::string> fields;
+  for (const std::string* field : {&finding.cause, &finding.title, &finding.message,
+                                   &finding.conditions, &finding.path, &finding.repro}) {
+    fields.push_back(quote_json(*field));
+  }
+  return fmt::format("{}[{}, {}]", kFinding, reports::join(fields, ", "), finding.program);
+}
+
+Finding decode(std::string_view message) {
+  const JsonDocument document(message.substr(1), "a job's message");
+  const std::vector<JsonView> fields = document.root().items();
+  return {fields[0].text(), fields[1].text(), fields[2].text(),   fields[3].text(),
+          fields[4].text(), fields[5].text(), fields[6].integer()};
+}
+
+class Job {
+ public:
+  Job(const std::vector<matrix::BackendMatrix>& backends, const CampaignOptions& options,
+      const runner::Send& send)
+      : backends_(backends), options_(options), send_(send), runner_(options.limits) {}
+
+  void run(std::int64_t first) {
+    for (index_ = first; index_ < options_.count && runner::Clock::now() < options_.deadline;
+         index_ += options_.jobs) {
+      runner::PreparedCase prepared(
+          generate_case(options_.seed, index_, options_.nodes, steering_));
+      Random random(matrix::stable_hash(prepared.source().name, 0));
+      std::string news(1, kProgramDone);
+      for (const matrix::BackendMatrix& backend : backends_) {
+        news += static_cast<char>(check(prepared, draw_cell(backend, random)));
+      }
+      send_(news);
+    }
+  }
+
+ private:
+  Verdict check(runner::PreparedCase& prepared, const reports::Cell& cell) {
+    reports::Result result = runner::check_cell(runner_, prepared, cell).result;
+    if (reports::is_failure(result.verdict)) {
+      const Verdict again = result.verdict == Verdict::Timeout
+                                ? result.verdict
+                                : runner::check_cell(runner_, prepared, cell).result.verdict;
+      result.flaky = !reports::is_failure(again);
+      report(prepared.source(), result);
+    } else if (result.verdict == Verdict::Unsupported) {
+      // A refusal that only a flag caused is no reason to avoid the operator.
+      const reduce::Reduction reduction = reduce::reduce(
+          runner_, prepared.source(), result, {.deadline = deadline(), .nodes_only = true});
+      if (reduction.result.cell.flags.empty()) steering_.avoid(reduction.reduced, 4);
+    }
+    return result.verdict;
+  }
+
+  runner::Clock::time_point deadline() const {
+    const double left = -runner::seconds_since(options_.deadline) + kSecondsPastDeadline;
+    return runner::deadline_after(std::min(left, kSecondsToReduce));
+  }
+
+  // Nodes are cheap to shrink and tell a duplicate, so the rest is only for what is new.
+  void report(const Case& test, const reports::Result& failure) {
+    reduce::Options how{
+        .deadline = deadline(), .attempts = failure.flaky ? 4 : 1, .nodes_only = true};
+    reduce::Reduction reduction = reduce::reduce(runner_, test, failure, how);
+    steering_.avoid(reduction.reduced, 1);
+    Finding& finding = by_rough_cause_[name(reduction).cause];
+    if (finding.cause.empty()) {
+      how.nodes_only = false;
+      reduction = reduce::reduce(runner_, reduction.reduced, reduction.result, how);
+      reduction.result.flaky = failure.flaky;
+      finding = name(reduction);
+      if (saved_.insert(finding.cause).second) save(std::move(reduction), finding);
+    }
+    send_(encode(finding));
+  }
+
+  Finding name(const reduce::Reduction& reduction) const {
+    const reports::Result& result = reduction.result;
+    const Graph& graph = reduction.reduced.program.graph;
+    Finding finding{.message = result.message, .program = index_};
+    finding.title = fmt::format("{} in {} on {}", name_of(result.verdict),
+                                operators_at_fault(graph), result.cell.backend);
+    // Integer and float code are seldom the same code.
+    const bool floats = std::any_of(graph.output_types.begin(), graph.output_types.end(), is_float);
+    const bool wrong_values = !result.mismatches.empty();
+    finding.cause = fmt::format("{} {} {}", finding.title, reduce::failure_gist(result),
+                                wrong_values ? (floats ? "floats" : "integers") : "");
+    return finding;
+  }
+
+  void save(reduce::Reduction reduction, Finding& finding) {
+    std::string stem = operators_at_fault(reduction.reduced.program.graph).substr(0, 80);
+    std::erase(stem, ',');
+    std::replace(stem.begin(), stem.end(), ' ', '-');
+    finding.path = fmt::format("{}/{}-{}-{}-{}.json", options_.folder,
+                               name_of(reduction.result.verdict), stem, options_.seed, index_);
+    finding.conditions = reduce::describe_conditions(runner_, reduction);
+    make_folders(options_.folder);
+    finding.repro = reduce::save_reduction(finding.path, std::move(reduction), finding.conditions,
+                                           options_.limits);
+  }
+
+  const std::vector<matrix::BackendMatrix>& backends_;
+  const CampaignOptions& options_;
+  const runner::Send& send_;
+  runner::Runner runner_;
+  Steering steering_;
+  std::int64_t index_ = 0;
+  std::map<std::string, Finding> by_rough_cause_;
+  std::set<std::string> saved_;
+};
+
+// False for a duplicate, whose file another job has written in vain.
+bool add_finding(CampaignReport& report, Finding finding) {
+  for (Finding& known : report.findings) {
+    if (known.cause != finding.cause) continue;
+    ++known.count;
+    if (!finding.path.empty() && finding.path != known.path) std::remove(finding.path.c_str());
+    return false;
+  }
+  report.findings.push_back(std::move(finding));
+  return true;
+}
+
+}  // namespace
+
+CampaignReport run_campaign(const std::vector<matrix::BackendMatrix>& backends,
+                            const CampaignOptions& options,
+                            const std::function<void(const Finding&)>& on_new_finding) {
+  CampaignReport report;
+  std::vector<std::int64_t> done(options.jobs, 0);
+  const auto add_problem = [&](std::size_t job, std::string_view what) {
+    report.problems.push_back(fmt::format("program {} of seed {}: {}",
+                                          done[job] * options.jobs + job, options.seed, what));
+  };
+  runner::PoolWork work{.task_count = done.size()};
+  work.perform = [&](std::size_t job, const runner::Send& send) {
+    try {
+      Job(backends, options, send).run(static_cast<std::int64_t>(job));
+    } catch (const std::exception& error) {
+      send(kProblem + std::string(error.what()));
+    }
+  };
+  work.on_message = [&](std::size_t job, std::string_view message) {
+    if (message[0] == kProblem) return add_problem(job, message.substr(1));
+    if (message[0] == kFinding) {
+      if (add_finding(report, decode(message)) && on_new_finding)
+        on_new_finding(report.findings.back());
+      return;
+    }
+    ++report.programs;
+    ++done[job];
+    for (const char verdict : message.substr(1)) report.cells.add(static_cast<Verdict>(verdict));
+  };
+  work.on_done = [&](std::size_t job, std::optional<runner::Ending> ending) {
+    if (ending) add_problem(job, "the fuzzer's own process " + ending->describe());
+  };
+  work.keep_going = [] { return !runner::InterruptGuard::interrupted(); };
+  runner::run_pool(options.jobs, work);
+  return report;
+}
+
+}  // namespace lockstep::fuzz

@@ -1,0 +1,125 @@
+#include "conformance/fuzz/generator.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "conformance/fuzz/recipes.h"
+#include "program/graph_walk.h"
+
+namespace lockstep::fuzz {
+namespace {
+
+struct Cookbook {
+  std::map<std::string_view, const Recipe*> by_operator;
+  // A recipe's operators, as many times as its weight.
+  std::vector<std::vector<std::string_view>> lottery;
+};
+
+const Cookbook& cookbook() {
+  static const Cookbook book = [] {
+    Cookbook made;
+    for (const auto recipes :
+         {arithmetic_recipes(), layout_recipes(), network_recipes(), control_flow_recipes()}) {
+      for (const Recipe& recipe : recipes) {
+        const std::vector<std::string_view> operators = words_of(recipe.operators);
+        for (std::string_view op : operators) made.by_operator[op] = &recipe;
+        made.lottery.insert(made.lottery.end(), recipe.weight, operators);
+      }
+    }
+    return made;
+  }();
+  return book;
+}
+
+// "Relu>Clip i32", or "Clip i32" whatever made its operands. The last operand's type is the one
+// that matters for Where, and a cast has two.
+std::string pattern(const Node& node, std::string_view producer) {
+  const DType type = node.inputs.empty()  ? DType::F32
+                     : node.op == "Where" ? node.input_types.back()
+                                          : node.input_types.front();
+  return fmt::format("{}>{} {} {}", producer, node.op, name_of(type),
+                     name_of(node.output_types.front()));
+}
+
+}  // namespace
+
+void Steering::avoid(const Case& reduced, int strength) {
+  std::map<std::string, const Node*> producers;
+  std::vector<std::string> patterns;
+  const Node* last = nullptr;
+  for_each_node(reduced.program.graph, [&](const Node& node) {
+    for (const std::string& name : node.inputs) {
+      if (!name.empty() && producers.contains(name))
+        patterns.push_back(pattern(node, producers[name]->op));
+    }
+    for (const std::string& name : node.outputs) producers[name] = &node;
+    last = &node;
+  });
+  if (patterns.empty() && last != nullptr) patterns.push_back(pattern(*last, ""));
+  for (const std::string& key : patterns) halvings_[key] += strength;
+}
+
+double Steering::chance_of_keeping(const Node& node,
+                                   const std::vector<std::string>& producers) const {
+  if (halvings_.empty()) return 1;
+  const auto halvings = [&](std::string_view producer) {
+    const auto found = halvings_.find(pattern(node, producer));
+    return found == halvings_.end() ? 0 : found->second;
+  };
+  int most = halvings("");
+  for (const std::string& producer : producers) most = std::max(most, halvings(producer));
+  return std::ldexp(1.0, -most);
+}
+
+std::vector<std::string_view> words_of(std::string_view text) {
+  std::vector<std::string_view> words;
+  while (!text.empty()) {
+    words.push_back(text.substr(0, text.find(' ')));
+    text.remove_prefix(std::min(words.back().size() + 1, text.size()));
+  }
+  return words;
+}
+
+Shape some_axes(Builder& builder, std::int64_t rank) {
+  require(rank > 0);
+  Shape axes = builder.permutation(rank);
+  axes.resize(builder.chance(0.5) ? 1 : builder.between(1, rank));
+  for (std::int64_t& axis : axes) axis = builder.spell(axis, rank);
+  return axes;
+}
+
+const Value& add_operator(Builder& builder, std::string_view op) {
+  Call call(builder, op);
+  return cookbook().by_operator.at(op)->make(builder, call);
+}
+
+void grow(Builder& builder, int nodes) {
+  const int goal = builder.node_count() + nodes;
+  for (int tries = 0; builder.node_count() < goal && tries < 30 * nodes; ++tries) {
+    builder.attempt([&] {
+      if (builder.chance(0.15)) return add_idiom(builder);
+      add_operator(builder, builder.random().pick(builder.random().pick(cookbook().lottery)));
+    });
+  }
+}
+
+Case generate_case(std::uint64_t seed, std::uint64_t index, int nodes, const Steering& steering) {
+  Random seeds(Random(seed).bits() + index);
+  while (true) {
+    Builder builder(seeds.bits(), steering);
+    grow(builder, nodes);
+    if (builder.node_count() == 0) continue;
+    Case test = builder.finish();
+    test.name = fmt::format("seed-{}-program-{}", seed, index);
+    return test;
+  }
+}
+
+std::vector<std::string> generated_operators() {
+  std::vector<std::string> names;
+  for (const auto& entry : cookbook().by_operator) names.emplace_back(entry.first);
+  return names;
+}
+
+}  // namespace lockstep::fuzz

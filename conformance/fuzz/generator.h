@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "program/case.h"
+
+namespace lockstep::fuzz {
+
+// Makes the generator shy of what has been found already, so that time goes to what has not.
+class Steering {
+ public:
+  // Each call halves, `strength` times over, how often the case's pattern of nodes is generated.
+  void avoid(const Case& reduced, int strength);
+  // `producers` are the operators that made the node's operands.
+  double chance_of_keeping(const Node& node, const std::vector<std::string>& producers) const;
+
+ private:
+  std::map<std::string, int, std::less<>> halvings_;
+};
+
+// A valid case of about `nodes` nodes. The same arguments give the same case.
+Case generate_case(std::uint64_t seed, std::uint64_t index, int nodes,
+                   const Steering& steering = {});
+
+// Sorted.
+std::vector<std::string> generated_operators();
+
+}  // namespace lockstep::fuzz

@@ -1,0 +1,1 @@
+lockstep_library(reduce PUBLIC lockstep_runner PRIVATE lockstep_reference TEST lockstep_reference)
