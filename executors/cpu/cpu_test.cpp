@@ -35,6 +35,7 @@ TEST_P(EveryTarget, VectorFunctionsAreWithinAFewUlpsAndKeepSpecialValues) {
   const std::pair<ScalarOp, double (*)(double)> functions[] = {
       {ScalarOp::Exp, std::exp},     {ScalarOp::Expm1, std::expm1}, {ScalarOp::Log, std::log},
       {ScalarOp::Log1p, std::log1p}, {ScalarOp::Sin, std::sin},     {ScalarOp::Cos, std::cos},
+      {ScalarOp::Asin, std::asin},   {ScalarOp::Acos, std::acos},   {ScalarOp::Atan, std::atan},
       {ScalarOp::Tanh, std::tanh},   {ScalarOp::Erf, std::erf}};
   std::vector<float> inputs = {0.0F,          -0.0F, 1,     -1,      kInfinity, -kInfinity,
                                std::nanf(""), 88.7F, 88.8F, -103.5F, 3.4e38F};

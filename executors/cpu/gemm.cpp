@@ -1,6 +1,7 @@
 #include "executors/cpu/gemm.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "executors/cpu/targets.h"
 
@@ -78,6 +79,14 @@ class Multiplier {
     Index width;
     bool accumulates;
   };
+
+  static HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return hn::MulAdd(a, b, sum);
+    } else {
+      return hn::Add(hn::Mul(a, b), sum);
+    }
+  }
 
   static Matrix transposed(const Matrix& matrix) {
     return {matrix.data, matrix.column_stride, matrix.row_stride};
@@ -175,7 +184,7 @@ class Multiplier {
 #pragma GCC unroll 4
         for (Index v = 0; v < Vectors; ++v) {
           Vector& sum = sums[row * Vectors + v];
-          sum = hn::MulAdd(factor, hn::LoadU(tag, right + v * kLanes), sum);
+          sum = multiply_add(factor, hn::LoadU(tag, right + v * kLanes), sum);
         }
       }
       left += tile.left_column_stride;
@@ -231,7 +240,7 @@ class Multiplier {
       const Vector factors = hn::LoadU(tag, vector + done);
 #pragma GCC unroll 8
       for (Index row = 0; row < Rows; ++row) {
-        sums[row] = hn::MulAdd(hn::LoadU(tag, rows + row * stride + done), factors, sums[row]);
+        sums[row] = multiply_add(hn::LoadU(tag, rows + row * stride + done), factors, sums[row]);
       }
     }
 #pragma GCC unroll 8
@@ -243,37 +252,30 @@ class Multiplier {
   }
 };
 
-template <typename T>
-void multiply_integers(const GemmProblem& p) {
+// Few machines multiply these in vectors, so tiles would gain little.
+void multiply_long_integers(const GemmProblem& p) {
+  using T = std::uint64_t;
   for (Index row = 0; row < p.m; ++row) {
     T* out = static_cast<T*>(p.out) + row * p.n;
     std::fill_n(out, p.n, T{0});
     for (Index step = 0; step < p.k; ++step) {
       const T factor = *at<T>(p.left, row, step);
       const T* right = at<T>(p.right, step, 0);
-      const Index stride = p.right.column_stride;
-      const Index count = p.n;
-      if (stride == 1) {
-#pragma omp simd
-        for (Index i = 0; i < count; ++i) out[i] += factor * right[i];
-      } else {
-        for (Index i = 0; i < count; ++i) out[i] += factor * right[i * stride];
-      }
+      for (Index i = 0; i < p.n; ++i) out[i] += factor * right[i * p.right.column_stride];
     }
   }
 }
 
 template <typename T>
-Gemm float_gemm() {
+Gemm tiled_gemm() {
   return {Multiplier<T>::multiply, Multiplier<T>::pack, Multiplier<T>::kPanel};
 }
 
 }  // namespace
 
 Gemm find_gemm(DType dtype) {
-  if (is_float(dtype)) return dtype == DType::F64 ? float_gemm<double>() : float_gemm<float>();
-  return {size_of(dtype) == 8 ? multiply_integers<std::uint64_t>
-                              : multiply_integers<std::uint32_t>};
+  if (is_float(dtype)) return dtype == DType::F64 ? tiled_gemm<double>() : tiled_gemm<float>();
+  return size_of(dtype) == 4 ? tiled_gemm<std::uint32_t>() : Gemm{multiply_long_integers};
 }
 
 }  // namespace lockstep::cpu::HWY_NAMESPACE

@@ -76,6 +76,11 @@ class Interpreter {
       case Kind::Point:
         return memory_.buffers[op.buffer] + (op.offset + first) * op.width;
       case Kind::Load:
+        if (op.mask == kUniform) {
+          op.moves->load(tile, op.walk.load(memory_.buffers[op.buffer], *op.moves, first, 1, tile),
+                         {1, kUniformLanes, 0, 0});
+          break;
+        }
         return op.walk.load(memory_.buffers[op.buffer], *op.moves, first, count, tile);
       case Kind::ShiftedLoad:
         return shifted_load(op, first, count, tile);

@@ -18,6 +18,8 @@ namespace {
 
 using plan::ScalarOp;
 
+constexpr std::size_t kBlock = 16;
+
 template <std::size_t N>
 using Width = std::integral_constant<std::size_t, N>;
 
@@ -33,12 +35,19 @@ LOCKSTEP_INLINE void apply(void* out, const Lanes* operands, std::size_t count,
   const Lanes lanes[] = {operands[I]...};
   auto* results = static_cast<Out*>(out);
   std::size_t start = 0;
-  for (; start + kUniformLanes <= count; start += kUniformLanes) {
-#pragma omp simd simdlen(kUniformLanes)
-    for (std::size_t i = 0; i < kUniformLanes; ++i) {
-      results[start + i] = Op()(block_at<In>(lanes[I], start)[i]...);
+  const auto blocks_of = [&](auto width) __attribute__((always_inline)) {
+    for (; start + width <= count; start += width) {
+#pragma omp simd
+      for (std::size_t i = 0; i < width.value; ++i) {
+        results[start + i] = Op()(block_at<In>(lanes[I], start)[i]...);
+      }
     }
-  }
+  };
+  // A block must fill a vector with its narrowest type, or the compiler takes shorter vectors.
+  constexpr std::size_t kWidest =
+      std::min<std::size_t>(HWY_MAX_BYTES, kUniformLanes) / std::min({sizeof(Out), sizeof(In)...});
+  if constexpr (kWidest > kBlock) blocks_of(Width<kWidest>());
+  blocks_of(Width<kBlock>());
 #pragma omp simd if (false)
   for (std::size_t i = 0; i < count - start; ++i) {
     results[start + i] = Op()(block_at<In>(lanes[I], start)[i]...);
@@ -170,7 +179,7 @@ MapFunction conversion() {
 template <typename T, typename Op>
 void reduce_rows(void* out, const void* in, std::size_t rows, std::size_t length) {
   // Enough partial results to keep the vector units busy.
-  constexpr std::size_t kWide = 4 * kUniformLanes;
+  constexpr std::size_t kWide = 4 * kBlock;
   const T* row = static_cast<const T*>(in);
   for (std::size_t r = 0; r < rows; ++r, row += length) {
     T partial[kWide];
@@ -185,11 +194,11 @@ void reduce_rows(void* out, const void* in, std::size_t rows, std::size_t length
       for (done = kWide; done + kWide <= length; done += kWide) fold(Width<kWide>(), row + done);
       fold(Width<32>(), partial + 32);
       fold(Width<16>(), partial + 16);
-    } else if (length >= kUniformLanes) {
-      std::copy_n(row, done = kUniformLanes, partial);
+    } else if (length >= kBlock) {
+      std::copy_n(row, done = kBlock, partial);
     }
-    if (length >= kUniformLanes) {
-      for (; done + kUniformLanes <= length; done += kUniformLanes) fold(Width<16>(), row + done);
+    if (length >= kBlock) {
+      for (; done + kBlock <= length; done += kBlock) fold(Width<16>(), row + done);
       fold(Width<8>(), partial + 8);
       fold(Width<4>(), partial + 4);
       fold(Width<2>(), partial + 2);

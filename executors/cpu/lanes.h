@@ -9,7 +9,7 @@
 namespace lockstep::cpu {
 
 // A uniform operand is this many copies of one value.
-inline constexpr std::size_t kUniformLanes = 16;
+inline constexpr std::size_t kUniformLanes = 64;
 inline constexpr std::size_t kUniform = 0;
 inline constexpr std::size_t kDense = ~std::size_t{0};
 

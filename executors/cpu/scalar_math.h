@@ -123,9 +123,11 @@ LOCKSTEP_INLINE std::uint16_t narrow_f16(float x) {
   const std::uint32_t normal = (magnitude - (112U << 23) + 0xFFF + ((magnitude >> 13) & 1)) >> 13;
   // Next to 0.5, floats are as far apart as f16's subnormals, so the addition rounds.
   const std::uint32_t subnormal = std::bit_cast<std::uint32_t>(std::fabs(x) + 0.5F) - 0x3F000000U;
-  std::uint32_t narrow = magnitude < (113U << 23) ? subnormal : normal;
-  narrow = magnitude >= (143U << 23) ? 0x7C00U : narrow;
-  narrow = magnitude > 0x7F800000U ? 0x7E00U : narrow;
+  const std::uint32_t is_subnormal = -static_cast<std::uint32_t>(magnitude < (113U << 23));
+  const std::uint32_t is_nan = -static_cast<std::uint32_t>(magnitude > 0x7F800000U);
+  const std::uint32_t narrow = (subnormal & is_subnormal) |
+                               ((normal < 0x7C00U ? normal : 0x7C00U) & ~is_subnormal) |
+                               (is_nan & 0x200U);
   return static_cast<std::uint16_t>(narrow | ((bits >> 16) & 0x8000U));
 }
 

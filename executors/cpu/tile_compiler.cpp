@@ -211,6 +211,12 @@ class TileCompiler {
     return {{kernel_.domain.begin(), kernel_.domain.begin() + rank}, access, bounds};
   }
 
+  // As a channel's scale is, when tiles end where the image does.
+  bool is_uniform_in_each_tile(const Instruction& load, Rate rate) const {
+    return rate == Rate::PerRow && program_.row_length == 1 && load.bounds.empty() &&
+           load.access.strides.back() == 0 && program_.tiling.row_fence == kernel_.domain.back();
+  }
+
   void write(std::size_t index) {
     const Instruction& instruction = kernel_.instructions[index];
     const Rate rate = values_[index].rate;
@@ -250,6 +256,12 @@ class TileCompiler {
       default:
         op.walk = walk_of(rate, instruction.access, instruction.bounds);
         op.offset = op.walk.offset();
+        if (instruction.kind == Instruction::Kind::Load &&
+            is_uniform_in_each_tile(instruction, rate)) {
+          op.kind = Kind::Load;
+          op.mask = kUniform;
+          break;
+        }
         op.kind = instruction.kind == Instruction::Kind::Index    ? Kind::Indices
                   : instruction.kind == Instruction::Kind::Inside ? Kind::Inside
                   : op.walk.is_dense()                            ? Kind::Point

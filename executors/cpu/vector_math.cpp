@@ -111,6 +111,14 @@ HWY_INLINE Vector erf_of(Vector x) {
   return hn::IfThenElse(is_far, hn::CopySignToAbs(far, x), near);
 }
 
+HWY_INLINE Vector within_unit(Vector x, Vector y) {
+  return hn::IfThenElse(hn::Abs(x) <= all(1), y, all(std::numeric_limits<float>::quiet_NaN()));
+}
+
+HWY_INLINE Vector asin_of(Vector x) { return within_unit(x, keeping_tiny(x, hn::Asin(kTag, x))); }
+HWY_INLINE Vector acos_of(Vector x) { return within_unit(x, hn::Acos(kTag, x)); }
+HWY_INLINE Vector atan_of(Vector x) { return keeping_tiny(x, hn::Atan(kTag, x)); }
+
 template <float (*Exact)(float)>
 HWY_NOINLINE Vector lane_by_lane(Vector x) {
   float lanes[kLanes];
@@ -166,6 +174,12 @@ MapFunction find_vector_function(plan::ScalarOp op) {
       return each_vector<sin_of>;
     case plan::ScalarOp::Cos:
       return each_vector<cos_of>;
+    case plan::ScalarOp::Asin:
+      return each_vector<asin_of>;
+    case plan::ScalarOp::Acos:
+      return each_vector<acos_of>;
+    case plan::ScalarOp::Atan:
+      return each_vector<atan_of>;
     case plan::ScalarOp::Tanh:
       return each_vector<tanh_of>;
     case plan::ScalarOp::Erf:

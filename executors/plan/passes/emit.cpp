@@ -139,6 +139,7 @@ class KernelWriter {
 
   MatrixOperand matrix(ValueId id) const {
     const Primitive& value = graph_[id];
+    if (fusion_.stored[id]) return {buffers_[id], row_major(value.shape)};
     return {buffers_[matrix_source(graph_, id)],
             is_view_of_memory(graph_, value) ? value.access : row_major(value.shape)};
   }

@@ -315,11 +315,21 @@ class Fuser {
         break;
       case Kind::MatMul:
         draft.product = id;
-        for (const ValueId operand : value.operands) store(matrix_source(graph_, operand));
+        store(matrix_source(graph_, value.operands[0]));
+        store(is_transposed_invariant(value) ? value.operands[1]
+                                             : matrix_source(graph_, value.operands[1]));
         break;
       default:
         break;
     }
+  }
+
+  // A right operand that every trip would read across its rows is laid out once, before the loop.
+  bool is_transposed_invariant(const Primitive& product) const {
+    const Primitive& right = graph_[product.operands[1]];
+    return right.kind == Kind::View && right.scope < product.scope && !right.is_constant &&
+           right.access.strides.back() > 1 && product.shape.end()[-2] > 2 &&
+           size_of_value(product.operands[1]) <= size_of_value(right.operands[0]);
   }
 
   void append_row(Draft& draft, ValueId reduce) const {
