@@ -16,26 +16,42 @@
 namespace lockstep::cuda {
 namespace {
 
-bool has_control_flow(const plan::Plan& plan) {
-  return std::ranges::any_of(plan.steps, [](const plan::Step& step) {
-    return std::holds_alternative<plan::Loop>(step.work) ||
-           std::holds_alternative<plan::Branch>(step.work);
-  });
-}
-
-// Visits every Launch, nested ones included.
-template <typename Visitor>
-void for_each_launch(const Tasks& tasks, const Visitor& visit) {
+void find_kernels(const Tasks& tasks, LoadedPlan& loaded) {
   for (const Task& task : tasks) {
     if (const auto* launch = std::get_if<Launch>(&task.work)) {
-      visit(*launch);
+      const std::string& name = loaded.schedule.kernel_names[launch->kernel];
+      loaded.kernels[launch->kernel] = find_kernel(*loaded.device, loaded.module, name.c_str());
     } else if (const auto* loop = std::get_if<LoopTask>(&task.work)) {
-      for_each_launch(loop->body, visit);
+      find_kernels(loop->body, loaded);
     } else if (const auto* branch = std::get_if<BranchTask>(&task.work)) {
-      for_each_launch(branch->if_true, visit);
-      for_each_launch(branch->if_false, visit);
+      find_kernels(branch->if_true, loaded);
+      find_kernels(branch->if_false, loaded);
     }
   }
+}
+
+std::string describe(const Tasks& tasks, const Schedule& schedule, const std::string& indent = "") {
+  std::string text;
+  const auto nested = [&](std::string_view heading, const Tasks& body) {
+    text += fmt::format("{}{}:\n{}", indent, heading, describe(body, schedule, indent + "  "));
+  };
+  for (const Task& task : tasks) {
+    if (const auto* launch = std::get_if<Launch>(&task.work)) {
+      text += fmt::format("{}launch {}: grid {}, block {}\n", indent,
+                          schedule.kernel_names[launch->kernel], launch->blocks, launch->threads);
+    } else if (const auto* loop = std::get_if<LoopTask>(&task.work)) {
+      nested("each trip", loop->body);
+      if (schedule.routes.contains(route::kConditionalNode) && !loop->body_sets_handle) {
+        text += fmt::format("{}  launch {}: grid 1, block 1\n", indent, kLoopConditionKernel);
+      }
+    } else if (const auto* branch = std::get_if<BranchTask>(&task.work)) {
+      nested("if true", branch->if_true);
+      nested("if false", branch->if_false);
+    } else {
+      text += indent + "call cuBLAS\n";
+    }
+  }
+  return text;
 }
 
 class CudaEngine : public plan::Engine {
@@ -96,7 +112,7 @@ class CudaEngine : public plan::Engine {
 
  private:
   LoopPolicy policy_for(const plan::Plan& plan, const Flags& flags) const {
-    return has_control_flow(plan) ? choose_loop_policy(device_->sm(), flags) : LoopPolicy{};
+    return std::ranges::any_of(plan.steps, is_control_flow) ? choose_loop_policy(device_->sm(), flags) : LoopPolicy{};
   }
 
   Schedule schedule_of(const plan::Plan& plan, const LoopPolicy& policy, const Flags& flags) const {
@@ -117,10 +133,7 @@ class CudaEngine : public plan::Engine {
     if (schedule.source.empty()) return;
     loaded.module = compiler_.load(std::exchange(schedule.source, {}));
     loaded.kernels.resize(schedule.kernel_names.size());
-    for_each_launch(schedule.tasks, [&](const Launch& launch) {
-      loaded.kernels[launch.kernel] =
-          find_kernel(*device_, loaded.module, schedule.kernel_names[launch.kernel].c_str());
-    });
+    find_kernels(schedule.tasks, loaded);
   }
 
   std::shared_ptr<const ConditionalKernels> conditional_kernels() const {
@@ -148,11 +161,7 @@ class CudaEngine : public plan::Engine {
     for (const std::string_view taken : schedule.routes) {
       text += fmt::format("route {}: {}\n", taken, reason_for(taken, policy));
     }
-    for_each_launch(schedule.tasks, [&](const Launch& launch) {
-      text += fmt::format("launch {}: grid {}, block {}\n", schedule.kernel_names[launch.kernel],
-                          launch.blocks, launch.threads);
-    });
-    return text;
+    return text + describe(schedule.tasks, schedule);
   }
 
   static std::string reason_for(std::string_view taken, const LoopPolicy& policy) {

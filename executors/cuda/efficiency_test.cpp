@@ -1,5 +1,5 @@
 // What can be known of speed without a GPU: exact counts from the virtual one, and ptxas's report.
-// `cuda_test --gtest_filter='*Workloads*'` prints the figures of docs/cuda.md.
+// `cuda_test --gtest_filter='Efficiency*'` prints the figures of docs/cuda.md.
 
 #include <unistd.h>
 
@@ -155,6 +155,68 @@ TEST_P(Workloads, FillAnH100WithoutSpills) {
   ASSERT_THAT(report, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
   fmt::print("{}: {} blocks, {} registers\n", workload.name, blocks[0],
              numbers_after(report, "Used ").at(0));
+}
+
+TEST(Efficiency, AJacobiTripWithItsConvergenceTestIsAtMostTwoKernels) {
+  const Case test_case = suite_case("workloads/jacobi");
+  Rig rig(90);
+  const auto executable = rig.compile(test_case);
+  const auto kernels_and_trips = [&](const Bindings& inputs) {
+    Context context;
+    const std::int64_t kernels = rig.rise(
+        &Counters::kernels_run, [&] { context = run_checked(*executable, test_case, inputs); });
+    return std::pair(kernels, context.output("sweeps").as_int64(0));
+  };
+  const auto [many_kernels, many_trips] = kernels_and_trips(test_case.runs[0].inputs);
+  const auto [few_kernels, few_trips] = kernels_and_trips(test_case.runs[1].inputs);
+  ASSERT_GT(many_trips, few_trips);
+  EXPECT_LE(many_kernels - few_kernels, 2 * (many_trips - few_trips));
+}
+
+TEST(Efficiency, BenchmarkLoopsLaunchFewKernelsATripAndSpillNothing) {
+  // The most launches in a trip, without `resident_loops` and with it.
+  const std::tuple<const char*, const char*, std::size_t, std::size_t> loops[] = {
+      {"jacobi", "32", 2, 0},           {"jacobi", "512", 2, 2},
+      {"conjugate_gradients", "64", 2, 0}, {"conjugate_gradients", "1024", 2, 2},
+      {"newton", "256", 1, 0},          {"newton", "262144", 1, 1},
+      {"k_means", "256", 6, 0},         {"k_means", "16384", 6, 6},
+      {"contact_solver", "128", 6, 0},  {"contact_solver", "8192", 6, 6},
+      {"lstm", "16", 4, 0},             {"lstm", "256", 4, 2},
+      {"greedy_decoding", "32", 18, 0}, {"greedy_decoding", "256", 18, 11}};
+  Rig rig(90);
+  for (const auto& [name, size, most, most_resident] : loops) {
+    const Case test_case =
+        load_case(fmt::format("{}/benchmarks/loops/{}.json@{}", LOCKSTEP_SOURCE_DIR, name, size));
+    const Context context(test_case.runs[0].inputs);
+    for (const bool resident : {false, true}) {
+      SCOPED_TRACE(fmt::format("{}, resident: {}", test_case.name, resident));
+      const auto executable = rig.compile(test_case, {fmt::format("resident_loops={}", resident)});
+      const std::string summary = executable->explain(context, Explanation::Summary);
+      const std::size_t launches = numbers_after(summary, "    launch ").size();
+      EXPECT_LE(launches, resident ? most_resident : most);
+      fmt::print("{}, resident_loops={}: {} launches a trip\n", test_case.name, resident, launches);
+      if (!resident || !has_ptxas()) continue;
+      const std::string report = assemble(executable->explain(context, Explanation::Ptx), 90);
+      EXPECT_THAT(numbers_after(report, "stack frame, "), testing::Each(0)) << report;
+    }
+  }
+}
+
+TEST(Efficiency, RecomputingACheapValueMovesFewerBytes) {
+  const Case test_case = sized_case(kMatrix, R"(
+      {"op": "Neg", "in": ["x"], "out": ["cheap"]},
+      {"op": "ReduceMax", "in": ["cheap", "first"], "out": ["tops"]},
+      {"op": "Sub", "in": ["cheap", "tops"], "out": ["below"]},
+      {"op": "CumSum", "in": ["below", "last"], "out": ["sums"]},
+      {"op": "Mul", "in": ["sums", "cheap"], "out": ["y"]})");
+  Rig rig(90);
+  const auto bytes_with = [&](std::string_view flag) {
+    return rig.rise(&Counters::distinct_bytes_moved, [&] {
+      run_checked(*rig.compile(test_case, {flag}), test_case,
+                  random_inputs(test_case.program, 64, 128));
+    });
+  };
+  EXPECT_LT(bytes_with("recompute=true"), bytes_with("recompute=false"));
 }
 
 TEST(Efficiency, IndicesAreWideExactlyWhereATensorNeedsThem) {

@@ -120,8 +120,25 @@ TEST_F(Loops, ThatAreResidentLaunchNothingForATrip) {
   const auto executable = rig.compile(halve_, {"resident_loops=true"});
   EXPECT_EQ(rig.rise(&Counters::kernels_run, [&] { run_trips(*executable, 4); }),
             rig.rise(&Counters::kernels_run, [&] { run_trips(*executable, 100); }));
-  const Bindings large = {{"x", parse_tensor(R"({"type": "f32[70000]", "data": 1.5})")}};
-  EXPECT_THAT(run_checked(*executable, halve_, large).routes, Contains("conditional-node"));
+}
+
+TEST(LargeLoops, AreNotResidentButJoinTheirSmallSteps) {
+  const Case test_case = make_case(R"(
+      "inputs": {"w": "f32[200,200]", "x": "f32[200]"}, "outputs": ["y"],
+      "constants": {"trips": {"type": "i64[]", "data": 5}, "axis": {"type": "i64[]", "data": 0}},
+      "nodes": [{"op": "Loop", "in": ["trips", "", "x"], "out": ["y"], "attrs": {"body": {
+        "inputs": ["trip", "go", "state"], "outputs": ["go", "next"],
+        "nodes": [{"op": "MatMul", "in": ["w", "state"], "out": ["mixed"]},
+                  {"op": "CumSum", "in": ["mixed", "axis"], "out": ["summed"]},
+                  {"op": "LpNormalization", "in": ["summed"], "out": ["next"]}]}}}])");
+  Rig rig(90);
+  const auto kernels_with = [&](std::string_view flag) {
+    return rig.rise(&Counters::kernels_run, [&] {
+      EXPECT_THAT(run_checked(*rig.compile(test_case, {flag}), test_case).routes,
+                  AllOf(Contains("conditional-node"), Not(Contains("resident-loop"))));
+    });
+  };
+  EXPECT_LE(kernels_with("resident_loops=true") + 5, kernels_with("resident_loops=false"));
 }
 
 TEST_F(Loops, ReadTheirFlagsOnlyWhenThereIsOne) {

@@ -1,6 +1,7 @@
 #include "executors/cuda/schedule.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "executors/cuda/codegen/kernels.h"
@@ -35,6 +36,36 @@ const plan::Step* last_writer(const plan::Steps& steps, BufferId buffer) {
   return nullptr;
 }
 
+// Turns the edges between the steps of one list into edges between their tasks.
+class TaskList {
+ public:
+  // `works` run in order, and do the next few steps of the list.
+  void add(std::span<const plan::Step> steps, std::vector<Work> works) {
+    std::set<std::size_t> after;
+    for (const plan::Step& step : steps) {
+      for (const std::int32_t earlier : step.after) {
+        if (earlier < std::ssize(last_task_of_step_)) after.insert(last_task_of_step_[earlier]);
+      }
+    }
+    for (Work& work : works) {
+      // Gemms share one workspace.
+      if (std::holds_alternative<Gemm>(work)) {
+        if (last_gemm_) after.insert(*last_gemm_);
+        last_gemm_ = tasks.size();
+      }
+      tasks.push_back({std::move(work), {after.begin(), after.end()}});
+      after = {tasks.size() - 1};
+    }
+    last_task_of_step_.insert(last_task_of_step_.end(), steps.size(), tasks.size() - 1);
+  }
+
+  Tasks tasks;
+
+ private:
+  std::vector<std::size_t> last_task_of_step_;
+  std::optional<std::size_t> last_gemm_;
+};
+
 class Scheduler {
  public:
   Scheduler(const plan::Plan& plan, const Target& target)
@@ -54,27 +85,40 @@ class Scheduler {
   // With a `loop`, the kernel that last writes its condition sets the WHILE node too.
   Tasks tasks_of(const plan::Steps& steps, LoopTask* loop = nullptr) {
     const plan::Step* setter = loop != nullptr ? last_writer(steps, loop->condition) : nullptr;
-    Tasks tasks;
-    std::vector<std::size_t> last_task_of_step;
-    std::optional<std::size_t> last_gemm;
-    for (const plan::Step& step : steps) {
-      std::vector<std::size_t> after;
-      for (const std::int32_t earlier : step.after) after.push_back(last_task_of_step[earlier]);
-      const bool may_set = &step == setter && std::holds_alternative<plan::Kernel>(step.work);
-      if (may_set) module_.loop_condition = loop->condition;
+    const auto work_in_body = [&](const plan::Step& step) {
+      if (&step != setter || !std::holds_alternative<plan::Kernel>(step.work)) return work_of(step);
+      module_.loop_condition = loop->condition;
+      std::vector<Work> work = work_of(step);
+      loop->body_sets_handle = !std::exchange(module_.loop_condition, std::nullopt);
+      return work;
+    };
 
-      for (Work& work : work_of(step)) {
-        // Gemms share one workspace.
-        if (std::holds_alternative<Gemm>(work)) {
-          if (last_gemm && std::ranges::count(after, *last_gemm) == 0) after.push_back(*last_gemm);
-          last_gemm = tasks.size();
-        }
-        tasks.push_back({std::move(work), std::exchange(after, {tasks.size()})});
-      }
-      last_task_of_step.push_back(tasks.size() - 1);
-      if (may_set) loop->body_sets_handle = !std::exchange(module_.loop_condition, std::nullopt);
+    TaskList list;
+    for (std::span<const plan::Step> rest = steps; !rest.empty();) {
+      const SmallSteps small = joins_small_steps() ? leading_small_steps(module_, rest) : SmallSteps{};
+      const auto group = rest.first(std::max<std::size_t>(small.count, 1));
+      rest = rest.subspan(group.size());
+      list.add(group, group.size() == 1 ? work_in_body(group[0])
+                                        : in_one_block(group, small.threads, work_in_body));
     }
-    return tasks;
+    return std::move(list.tasks);
+  }
+
+  // Where a body is too large for one block, a trip can still do with fewer launches.
+  bool joins_small_steps() const {
+    return control_flow() == ControlFlow::Resident && device_bodies_ > 0 && !module_.resident_threads;
+  }
+
+  template <typename WorkOf>
+  std::vector<Work> in_one_block(std::span<const plan::Step> steps, std::int64_t threads,
+                                 const WorkOf& work_of_step) {
+    Launches launches;
+    module_.resident_threads = threads;
+    for (const plan::Step& step : steps) {
+      for (const Work& work : work_of_step(step)) launches.push_back(std::get<Launch>(work));
+    }
+    module_.resident_threads.reset();
+    return {write_in_one_block(module_, launches, threads, steps[0].label + "_and_more")};
   }
 
   static std::vector<Work> in_order(const Launches& launches) {

@@ -3,88 +3,95 @@
 #include <algorithm>
 #include <set>
 
+#include "executors/plan/passes/kernel.h"
+
 namespace lockstep::cuda {
 namespace {
 
-// One multiprocessor gets through about this many points in the time that a launch costs.
-constexpr std::int64_t kMostPoints = 1 << 16;
+// A thread takes few enough turns at these sizes that a step should cost no more than its launch.
+// A whole loop may be larger, because it also saves the conditional node and has shared memory.
+constexpr std::int64_t kMostPointsInLoop = 16384;
+constexpr std::int64_t kMostPointsInSmallStep = 8192;
 constexpr std::int64_t kLargestBlock = 512;
 // Keeps the parameters, workspace included, within the 4,096 bytes that every driver accepts.
 constexpr std::size_t kMostBuffers = 160;
 // Of the 48 KiB that a block has without opting in. The rest is for reductions and scans.
 constexpr std::size_t kSharedBytes = 32 * 1024;
 
-template <typename Visitor>
-void visit_nested(const plan::Step& step, const Visitor& visit) {
-  if (const auto* loop = std::get_if<plan::Loop>(&step.work)) {
-    for (const plan::Step& inner : loop->body) visit(inner);
-  } else if (const auto* branch = std::get_if<plan::Branch>(&step.work)) {
-    for (const plan::Step& inner : branch->if_true) visit(inner);
-    for (const plan::Step& inner : branch->if_false) visit(inner);
-  }
-}
-
-// Of the largest step inside, or of this one.
+// Of the largest step inside, or of this one. Two multiply-adds count as a point.
 std::int64_t points_of(const ModuleSource& module, const plan::Step& step) {
   if (const auto* kernel = std::get_if<plan::Kernel>(&step.work)) {
     return element_count(kernel->domain);
   }
   if (const auto* product = std::get_if<plan::MatMul>(&step.work)) {
-    return element_count(product->batch) * product->m * product->n * product->k;
+    return element_count(product->batch) * product->m * product->n * ceil_div(product->k, 2);
+  }
+  if (const auto* scatter = std::get_if<plan::Scatter>(&step.work)) {
+    // Combining into a narrow type goes over the whole target.
+    const plan::Buffer& target = module.buffer(scatter->target);
+    return module.buffer(scatter->updates).size +
+           (scatter->combine && size_of(target.dtype) < 4 ? target.size : 0);
   }
   std::int64_t points = 1;
-  if (std::holds_alternative<plan::Loop>(step.work) ||
-      std::holds_alternative<plan::Branch>(step.work)) {
-    visit_nested(step, [&](const plan::Step& inner) {
-      points = std::max(points, points_of(module, inner));
+  if (is_control_flow(step)) {
+    plan::for_each_body(step, [&](const plan::Steps& body) {
+      for (const plan::Step& inner : body) points = std::max(points, points_of(module, inner));
     });
-  } else {
-    for (const BufferId id : plan::footprint_of(step).reads) {
-      points = std::max(points, module.buffer(id).size);
-    }
+    return points;
   }
-  return points;
+  plan::for_each_buffer(
+      step, [&](BufferId id, bool) { points = std::max(points, module.buffer(id).size); });
+  // A key is compared with many others.
+  return std::holds_alternative<plan::Sort>(step.work) ? 16 * points : points;
 }
 
-void collect_buffers_outside(const plan::Step& step, const plan::Step& excluded,
-                             std::set<BufferId>& buffers) {
-  if (&step == &excluded) return;
-  if (const auto* loop = std::get_if<plan::Loop>(&step.work)) {
-    buffers.insert(loop->condition);
-  } else if (const auto* branch = std::get_if<plan::Branch>(&step.work)) {
-    buffers.insert(branch->condition);
-  } else {
-    const plan::Footprint footprint = plan::footprint_of(step);
-    buffers.insert(footprint.reads.begin(), footprint.reads.end());
-    buffers.insert(footprint.writes.begin(), footprint.writes.end());
+std::size_t buffer_count(const plan::Step& step) {
+  const plan::Footprint footprint = plan::footprint_of(step);
+  return footprint.reads.size() + footprint.writes.size();
+}
+
+std::int64_t block_size_for(std::int64_t points) {
+  return std::clamp(power_of_two_at_least(ceil_div(points, 2)), kWarpSize, kLargestBlock);
+}
+
+// The buffers that `step` shares with the rest of the plan.
+std::set<BufferId> seen_outside(const plan::Plan& plan, const plan::Step& step) {
+  std::map<BufferId, int> mentions;
+  for (const plan::Step& each : plan.steps) {
+    plan::for_each_buffer(each, [&](BufferId id, bool) { ++mentions[id]; });
   }
-  visit_nested(step,
-               [&](const plan::Step& inner) { collect_buffers_outside(inner, excluded, buffers); });
+  plan::for_each_buffer(step, [&](BufferId id, bool) { --mentions[id]; });
+  std::set<BufferId> outside;
+  for (const auto& [id, count] : mentions) {
+    if (count > 0 || plan.buffers[id].kind != plan::Buffer::Kind::Scratch) outside.insert(id);
+  }
+  return outside;
 }
 
 class ResidentWriter {
  public:
-  ResidentWriter(ModuleSource& module, const plan::Step& step, std::int64_t threads)
-      : source_(module, step.label), footprint_(plan::footprint_of(step)), threads_(threads) {}
+  ResidentWriter(ModuleSource& module, std::string_view label, std::int64_t threads)
+      : source_(module, label), threads_(threads) {}
 
   // Moves what a loop both writes and reads into shared memory, smallest first, and then what it
   // only reads. Values that other steps see are copied in, and out again if they change.
   void share_state(const plan::Plan& plan, const plan::Step& loop) {
-    std::set<BufferId> outside;
-    for (const plan::Step& step : plan.steps) collect_buffers_outside(step, loop, outside);
-    std::vector<BufferId> candidates = footprint_.reads;
+    const std::set<BufferId> outside = seen_outside(plan, loop);
+    const plan::Footprint footprint = plan::footprint_of(loop);
+    const auto is_written = [&](BufferId id) { return std::ranges::count(footprint.writes, id) > 0; };
+    std::vector<BufferId> candidates = footprint.reads;
     std::ranges::stable_sort(candidates, {}, [&](BufferId id) {
       return std::pair(!is_written(id), source_.module().buffer(id).byte_size());
     });
     std::size_t used = 0;
     for (const BufferId id : candidates) {
       const plan::Buffer& buffer = source_.module().buffer(id);
+      if (used + buffer.byte_size() > kSharedBytes) continue;
       used += buffer.byte_size() + kPackBytes;
-      if (used > kSharedBytes) break;
       const std::string name = shared_[id] = fmt::format("shared{}", shared_.size());
       source_.line("__shared__ __align__(16) {} {}[{}];", stored_type(buffer.dtype), name,
                    buffer.size);
-      if (buffer.kind == plan::Buffer::Kind::Scratch && !outside.contains(id)) continue;
+      if (!outside.contains(id)) continue;
       const std::string each = fmt::format(
           "#pragma unroll 1\nfor (u32 i = threadIdx.x; i < {}; i += {})", buffer.size, threads_);
       source_.line("{} {}[i] = {}[i];", each, name, source_.reads(id));
@@ -93,9 +100,9 @@ class ResidentWriter {
     source_.text("__syncthreads();");
   }
 
-  Launch write(const Task& task) {
+  Launch write(const Tasks& tasks) {
     source_.text("i64 trips = 0, budget = 0;");
-    write_task(task);
+    write_tasks(tasks);
     source_.text(write_back_.indented());
     if (has_loop_)
       source_.line("if (threadIdx.x == 0) atomicAdd({}, 0 - (u64)trips);", trips_left());
@@ -104,7 +111,6 @@ class ResidentWriter {
   }
 
  private:
-  bool is_written(BufferId id) const { return std::ranges::count(footprint_.writes, id) > 0; }
   std::string trips_left() { return "(u64*)" + source_.writes(source_.module().trips_left()); }
 
   // Every global pointer counts as written, so that no load bypasses this kernel's own stores.
@@ -115,11 +121,11 @@ class ResidentWriter {
 
   void write_call(const Launch& launch) {
     std::string arguments;
-    for (const Argument& argument : launch.arguments) {
+    for (const auto& [kind, value] : launch.arguments) {
       arguments += ", ";
-      arguments += argument.kind == Argument::Kind::Buffer
-                       ? pointer(static_cast<BufferId>(argument.value))
-                       : std::to_string(argument.value);
+      arguments += kind == Argument::Kind::Buffer    ? pointer(static_cast<BufferId>(value))
+                   : kind == Argument::Kind::Integer ? std::to_string(value)
+                                                     : source_.loop_handle();
     }
     const std::string& function = source_.module().kernel_name(launch.kernel);
     if (launch.blocks == 1) {
@@ -157,7 +163,6 @@ class ResidentWriter {
   }
 
   KernelSource source_;
-  plan::Footprint footprint_;
   std::int64_t threads_;
   std::map<BufferId, std::string> shared_;
   Code write_back_;
@@ -166,21 +171,37 @@ class ResidentWriter {
 
 }  // namespace
 
-std::optional<std::int64_t> resident_block_size(const ModuleSource& module,
-                                                const plan::Step& step) {
-  const plan::Footprint footprint = plan::footprint_of(step);
+std::optional<std::int64_t> resident_block_size(const ModuleSource& module, const plan::Step& step) {
   const std::int64_t points = points_of(module, step);
-  if (points > kMostPoints || footprint.reads.size() + footprint.writes.size() > kMostBuffers) {
-    return std::nullopt;
-  }
-  return std::clamp(power_of_two_at_least(ceil_div(points, 4)), kWarpSize, kLargestBlock);
+  if (points > kMostPointsInLoop || buffer_count(step) > kMostBuffers) return std::nullopt;
+  return block_size_for(points);
 }
 
 Launch write_resident(ModuleSource& module, const plan::Plan& plan, const plan::Step& step,
                       const Task& task, std::int64_t threads) {
-  ResidentWriter writer(module, step, threads);
+  ResidentWriter writer(module, step.label, threads);
   if (std::holds_alternative<plan::Loop>(step.work)) writer.share_state(plan, step);
-  return writer.write(task);
+  return writer.write({task});
+}
+
+SmallSteps leading_small_steps(const ModuleSource& module, std::span<const plan::Step> steps) {
+  SmallSteps found;
+  std::size_t buffers = 0;
+  for (const plan::Step& step : steps) {
+    if (is_control_flow(step)) break;
+    const std::int64_t points = points_of(module, step);
+    buffers += buffer_count(step);
+    if (points > kMostPointsInSmallStep || buffers > kMostBuffers) break;
+    found = {found.count + 1, std::max(found.threads, block_size_for(points))};
+  }
+  return found;
+}
+
+Launch write_in_one_block(ModuleSource& module, const Launches& launches, std::int64_t threads,
+                          std::string_view label) {
+  Tasks tasks;
+  for (const Launch& launch : launches) tasks.push_back({launch});
+  return ResidentWriter(module, label, threads).write(tasks);
 }
 
 }  // namespace lockstep::cuda

@@ -15,6 +15,7 @@ using Kind = Instruction::Kind;
 // The 32-bit registers that a thread may fill with values of its row.
 constexpr std::int64_t kMostKeptWords = 40;
 constexpr std::int64_t kMostUnrolledTurns = 8;
+constexpr std::int64_t kFewestUnrolledPoints = 4096;
 
 // Each block that shares a row takes a ticket once its partial results are written. The last one
 // sees them all, and its ticket wraps the counter to zero for the next launch.
@@ -216,7 +217,7 @@ class RowWriter {
     work.width = layout_.width;
     work.may_be_partial = length % layout_.width != 0;
     // Kept values need constant indices. Other short loops are not worth their code.
-    const bool is_long = element_count(job_.kernel.domain) >= kBlockSize * kBlockSize;
+    const bool is_long = element_count(job_.kernel.domain) >= kFewestUnrolledPoints;
     const std::string_view unroll = !job_.sweeps.kept.empty() ? "" : is_long ? " 4" : " 1";
     source_.line("#pragma unroll{}\nfor (U turn = 0; turn < {}; ++turn) {{", unroll, layout_.turns);
     source_.line("const U i = turn * {} + (part * {} + lane) * {};", per_turn, layout_.lanes,

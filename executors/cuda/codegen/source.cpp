@@ -151,7 +151,7 @@ void KernelSource::stored(BufferId buffer, std::string_view value) {
   if (module_.loop_condition != buffer) return;
   module_.loop_condition.reset();
   const std::string helper = module_.define("continue_loop", continue_loop_source());
-  const std::string handle = add_parameter({Argument::Kind::LoopHandle});
+  const std::string handle = loop_handle();
   line("{}({}, {}, {});", helper, handle, value, writes(module_.trips_left()));
 }
 

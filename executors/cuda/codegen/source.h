@@ -99,6 +99,7 @@ class KernelSource : public Code {
   std::string reads(BufferId buffer) { return pointer(buffer, false); }
   std::string writes(BufferId buffer) { return pointer(buffer, true); }
   std::string integer(std::int64_t value);
+  std::string loop_handle() { return add_parameter({Argument::Kind::LoopHandle}); }
   // An expression for whether all these buffers start at a multiple of kPackBytes.
   std::string are_aligned(const std::vector<BufferId>& buffers);
   // To follow each store of one element.
