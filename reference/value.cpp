@@ -1,9 +1,13 @@
 #include "reference/value.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <utility>
 
+#include "program/errors.h"
 #include "program/half.h"
+#include "program/size_limits.h"
 
 namespace lockstep::reference {
 namespace {
@@ -37,15 +41,22 @@ void with_stored_type(DType dtype, Visit&& visit) {
 template <typename Stored>
 using Word = std::conditional_t<std::is_floating_point_v<Stored>, double, std::int64_t>;
 
+Shape within_limit(DType dtype, Shape shape) {
+  constexpr std::int64_t kMostElements = kMaxTensorBytes / sizeof(double);
+  if (element_count(shape) <= kMostElements) return shape;
+  throw InputError(fmt::format("{}{} is past the reference's size limit of {} elements",
+                               name_of(dtype), format_shape(shape), kMostElements));
+}
+
 }  // namespace
 
 Value::Value(DType dtype, Shape shape)
-    : dtype_(dtype), words_(Tensor::zeros(DType::I64, std::move(shape))) {}
+    : dtype_(dtype), words_(Tensor::zeros(DType::I64, within_limit(dtype, std::move(shape)))) {}
 
 Value Value::uninitialized(DType dtype, Shape shape) {
   Value value;
   value.dtype_ = dtype;
-  value.words_ = Tensor::uninitialized(DType::I64, std::move(shape));
+  value.words_ = Tensor::uninitialized(DType::I64, within_limit(dtype, std::move(shape)));
   return value;
 }
 

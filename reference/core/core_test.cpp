@@ -94,6 +94,8 @@ TEST(CoreOperators, EmptyAndScalarOperands) {
       {"a = f32[2,0] []; b = f32[0,1] []; y = MatMul(a, b)", "f32[2,1] 0 0"},
       {"a = f32[0,3] []; b = f32[3] 1; y = MatMul(a, b)", "f32[0]"},
       {"a = f32[2,0] []; y = Softmax(a)", "f32[2,0]"},
+      {"a = f32[9999999999,0] []; s = f32[0] []; y = LayerNormalization(a, s)",
+       "f32[9999999999,0]"},
       {"a = f32[] 3; y = ReduceSum(a)", "f32[] 3"},
       {"a = f32[2] [2, 3]; y = ReduceSumSquare(a) \"noop_with_empty_axes\": 1", "f32[2] 4 9"},
   });
@@ -148,6 +150,7 @@ TEST(Interpreter, NamesTheNodeAndCauseOfAShapeError) {
       {"a = f32[0] []; y = ArgMax(a)", "the axis is empty"},
       {"a = f32[2] 0; y = Clip(a, a)", "min must be a scalar"},
       {"a = f32[2] 0; b = f32[2,2] 0; y = LayerNormalization(a, b)", "does not broadcast"},
+      {"a = f32[99999,1] 0; b = f32[99999] 0; y = Add(a, b)", "f32[99999,99999] is past"},
       {"a = f32[2] 1; y = Mod(a, a)", "fmod=1"},
       {"n = i64[] 2; x = f32[] 0; b = f32[2] 0; last, y = Loop(n, , x)" +
            graph("body", "i, c, v", "w = Add(v, b)", "c, w, v"),

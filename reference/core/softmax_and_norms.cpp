@@ -109,6 +109,8 @@ void normalize(Call& call, bool centres) {
   const double unit_out = std::max(format_of(x.dtype()).unit, call.arithmetic().unit());
 
   Inexact y = unwritten(call, x.shape());
+  // Empty rows can be any number, at no cost.
+  if (x.size() == 0 && call.node.outputs.size() == 1) return call.output(std::move(y));
   Inexact means = call.inexact(rows.reduced_shape(true), 1);
   Inexact inverses = call.inexact(rows.reduced_shape(true), 2);
   for (std::int64_t row = 0; row < rows.count(); ++row) {
