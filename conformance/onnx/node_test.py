@@ -25,13 +25,13 @@ DISPUTED = {
 
 
 class NodeTests(unittest.TestCase):
-    def assert_conforms(self, backend, *options, least=IN_SCOPE - len(DISPUTED)):
+    def assert_conforms(self, backend, *options):
         results = check(DATA / "node", backend, *options)
         wrong = having(results, *WRONG)
         self.assertEqual({name: wrong[name] for name in wrong.keys() - DISPUTED}, {})
         for name in wrong:
             self.assertIn("the case's expect", wrong[name])
-        self.assertGreaterEqual(len(having(results, "pass")), least)
+        self.assertGreaterEqual(len(having(results, "pass")), IN_SCOPE - len(DISPUTED))
         return results
 
 

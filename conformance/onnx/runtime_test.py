@@ -133,6 +133,7 @@ def normalizations():
     for image in (IMAGE, uniform("f32[1,4,900]", 5, 6)):
         yield from grid("InstanceNormalization", [image, "f32[4]", "f32[4]"], epsilon=[None, 0.1])
     yield from grid("GroupNormalization", [IMAGE, "f32[4]", "f32[4]"], num_groups=[1, 2])
+    yield from grid("GroupNormalization", ["f64[2,4,9]", "f64[4]", "f64[4]"], num_groups=[2])
     yield from grid("MeanVarianceNormalization", [IMAGE], axes=[None, [1, 3]])
     yield from grid("LpNormalization", [IMAGE], p=[1, 2], axis=[0, -1])
     yield from grid("LRN", ["f32[1,40,3,3]"], size=[1, 5], alpha=[None, 2.0], beta=[None, 0.5])
@@ -169,7 +170,8 @@ def samplers():
     modes = ["bilinear", "nearest", "bicubic"]
     yield from grid("GridSample", [IMAGE, "f32[2,5,6,2]"], opset=16, mode=modes, **options)
     yield from grid("GridSample", ["f32[1,2,3,4,5]", "f32[1,3,3,3,3]"], **options)
-    yield from grid("AffineGrid", ["f32[2,2,3]", ints(2, 1, 3, 200)], align_corners=BOTH)
+    for theta in ("f32[2,2,3]", "f64[2,2,3]"):
+        yield from grid("AffineGrid", [theta, ints(2, 1, 3, 200)], align_corners=BOTH)
     regions = [IMAGE, constant("f32", [[0.3, 1, 7, 6.2], [-3, 2, 12, 2.4]]), ints(1, 0)]
     bins = {"output_height": [2], "output_width": [3], "sampling_ratio": [0, 2]}
     for opset in (10, 16):
@@ -230,6 +232,7 @@ def attention():
     yield from grid("Attention", cached, 4, 23, qk_matmul_output_mode=[0, 1, 3], scale=[None, 0.2])
     yield from grid("Attention", heads, opset=23, is_causal=BOTH, softcap=[None, 1.5])
     yield from grid("Attention", ["f32[1,1,40,64]", *["f32[1,1,300,64]"] * 2], opset=23)
+    yield from grid("Attention", ["f64[1,2,5,8]"] * 3, opset=23)
     rotary = ["f32[2,3,16]", "f32[5,2]", "f32[5,2]", "i64[2,3]"]
     partly = {"num_heads": [2], "rotary_embedding_dim": [4], "interleaved": BOTH}
     yield from grid("RotaryEmbedding", rotary, opset=23, **partly)

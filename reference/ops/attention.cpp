@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 #include "reference/ops/estimate.h"
 #include "reference/ops/families.h"
@@ -22,27 +23,22 @@ Value split_heads(const Call& call, std::size_t index, std::string_view attribut
 }
 
 // A result that is [batch, heads, length, size], stored in the first operand's layout.
-class HeadRows {
- public:
-  HeadRows(const Call& call, const Shape& shape)
-      : is_merged_(call.input(0).rank() == 3),
-        shape_(shape),
+struct HeadRows {
+  HeadRows(const Call& call, const Shape& sizes)
+      : is_merged(call.input(0).rank() == 3),
+        shape(sizes),
         result(call.inexact(
-            is_merged_ ? Shape{shape[0], shape[2], checked_multiply(shape[1], shape[3])} : shape)) {
-  }
+            is_merged ? Shape{shape[0], shape[2], checked_multiply(shape[1], shape[3])} : shape)) {}
 
   // `head` counts through the whole batch.
   std::int64_t start(std::int64_t head, std::int64_t position) const {
-    const std::int64_t heads = shape_[1];
-    return shape_[3] * (is_merged_ ? (head / heads * shape_[2] + position) * heads + head % heads
-                                   : head * shape_[2] + position);
+    const std::int64_t heads = shape[1];
+    return shape[3] * (is_merged ? (head / heads * shape[2] + position) * heads + head % heads
+                                 : head * shape[2] + position);
   }
 
- private:
-  bool is_merged_;
-  Shape shape_;
-
- public:
+  bool is_merged;
+  Shape shape;
   Inexact result;
 };
 
@@ -146,8 +142,8 @@ void to_weights(Call& call, const Bias& bias, std::int64_t head, std::int64_t ke
   show(3);
 }
 
-// Q and K may each be scaled by a root of the scale, which is itself rounded.
-Estimates scaled_queries(const Call& call, const Value& queries, std::int64_t head) {
+// Q and K may each be multiplied by a root of the scale, which is rounded to f32 or less.
+Estimates scaled_scores(const Call& call, const Value& queries, std::int64_t head, const Matrix& keys) {
   const Arithmetic arithmetic = call.arithmetic();
   const double scale = call.node.has("scale") ? call.node.real("scale")
                                               : 1 / std::sqrt(static_cast<double>(queries.dim(3)));
@@ -155,9 +151,14 @@ Estimates scaled_queries(const Call& call, const Value& queries, std::int64_t he
   Estimates rows = estimates_of(queries, head * count, count, arithmetic);
   for (Estimate& each : rows) {
     each.value *= scale;
-    each.error = 3 * arithmetic.unit() * std::abs(each.value);
+    each.error = 2 * arithmetic.unit() * std::abs(each.value);
   }
-  return rows;
+  Estimates scores = matrix_product(rows, queries.dim(2), keys.transposed(), arithmetic);
+  const double scale_error = 2 * std::max(arithmetic.unit(), format_of(DType::F32).unit);
+  for (Estimate& score : scores) {
+    if (score.type && std::isfinite(score.value)) score.error += scale_error * std::abs(score.value);
+  }
+  return scores;
 }
 
 void attention(Call& call) {
@@ -182,8 +183,7 @@ void attention(Call& call) {
   const bool is_empty = y.result.value.size() + shown.value.size() == 0;
   for (std::int64_t head = 0; !is_empty && head < rows[0] * rows[1]; ++head) {
     const std::int64_t shared = head / (queries.dim(1) / keys.dim(1));
-    Estimates scores = matrix_product(scaled_queries(call, queries, head), length,
-                                      head_of(keys, shared).transposed(), arithmetic);
+    Estimates scores = scaled_scores(call, queries, head, head_of(keys, shared));
     to_weights(call, bias, head, keys.dim(2), scores, [&](std::int64_t stage) {
       for (std::int64_t i = 0; shows && stage == shown_stage && i < std::ssize(scores); ++i) {
         store(shown, head * std::ssize(scores) + i, scores[i]);
@@ -229,7 +229,7 @@ void rotary_embedding(Call& call) {
       Estimate& b = head[is_interleaved ? 2 * pair + 1 : pairs + pair];
       const double cosine = cosines.reals()[*angles * pairs + pair];
       const double sine = sines.reals()[*angles * pairs + pair];
-      b = sine * std::exchange(a, cosine * a - sine * b) + cosine * b;
+      std::tie(a, b) = std::pair(cosine * a - sine * b, sine * a + cosine * b);
     }
     const std::int64_t start = y.start(row / length, row % length);
     for (std::int64_t i = 0; i < size; ++i) {

@@ -21,7 +21,7 @@ Estimate stepped(double value, std::optional<DType> type, double inherited,
   const FloatFormat& format = format_of(*type);
   const FloatFormat& working = format_of(Arithmetic{.type = *type}.working_type());
   double own = working.unit * (allowance.relative * std::abs(value) + allowance.absolute);
-  if (inherited > 0 || own > 0 || round_to(*type, value) != value) {
+  if (inherited > 0 || own > 0 || !holds(*type, value)) {
     own += format.unit * std::abs(value) + std::max(format.smallest, working.smallest_normal);
   }
   const bool is_unbounded = std::abs(value) > format.largest || std::isnan(inherited);
@@ -39,9 +39,7 @@ Estimate combined(double value, const Estimate& left, double left_slope, const E
   return stepped(value, type, inherited, allowance);
 }
 
-std::optional<DType> kept_type(const Arithmetic& arithmetic) {
-  return Estimate(0, arithmetic).type;
-}
+
 
 // What the errors of `a` add to each element of a * b.
 std::vector<double> inherited_errors(std::span<const Estimate> a, std::int64_t rows,
@@ -125,7 +123,7 @@ Estimates matrix_product(std::span<const Estimate> a, std::int64_t rows, const M
   if (!arithmetic.wants_error) return result;
   const std::vector<double> inherited = inherited_errors(a, rows, b);
   for (std::size_t i = 0; i < result.size(); ++i) {
-    result[i] = stepped(product[i], kept_type(arithmetic), std::hypot(errors[i], inherited[i]));
+    result[i] = stepped(product[i], arithmetic.type, std::hypot(errors[i], inherited[i]));
   }
   return result;
 }

@@ -79,14 +79,19 @@ void batch_normalization(Call& call) {
   call.output(std::move(y));
 }
 
+// stash_type is f32 unless it is set, even for f64 data.
+DType coarsest_type(const Call& call) {
+  const DType own = call.output_type();
+  if (!call.node.has("stash_type")) return own;
+  const DType stash = dtype_from_onnx(call.node.integer("stash_type"));
+  return format_of(stash).unit > format_of(own).unit ? stash : own;
+}
+
 // `parameters` is how many scales and biases there are: one a channel, or one a group.
 void normalize_groups(Call& call, std::int64_t groups, std::int64_t parameters) {
   const Value& x = call.input(0);
   require_shape(call.input(1), {parameters}, "scale");
-  require_shape(call.input(2), {parameters}, "the bias");
-  const Lanes lanes(x.shape(), 1);
-  const double epsilon = call.node.real("epsilon");
-  const Arithmetic arithmetic = call.arithmetic();
+  require_shape(call.input(2), {parameters}, "the bias"); const Lanes lanes(x.shape(), 1); const double epsilon = call.node.real("epsilon"); const Arithmetic arithmetic = call.arithmetic(coarsest_type(call));
   Inexact y = call.inexact(x.shape());
   Moments moments;
   for (std::int64_t start = 0; start < x.size(); start += lanes.inner) {

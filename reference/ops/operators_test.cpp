@@ -224,7 +224,14 @@ std::vector<std::string> damaged(const std::string& text) {
     }
     if (text[end] == ',') variants.push_back(text.substr(0, at) + text.substr(end + 1));
   }
-  return variants;
+  // Sizes that agree with each other go on agreeing.
+for (const char digit : {'1', '2', '3', '4', '5', '6'}) {
+std::string& variant = variants.emplace_back(text);
+for (std::size_t at = 1; at < text.size(); ++at) {
+if (text[at] == digit && (text[at - 1] == '[' || text[at - 1] == ',')) variant[at] = '0';
+}
+}
+return variants;
 }
 
 TEST(TensorOperators, ADamagedProgramRunsOrIsRefused) {

@@ -123,8 +123,8 @@ void affine_grid(Call& call) {
       const auto length = static_cast<double>(image[rank - 1 - column]);
       const double position =
           aligns_corners ? 2 * at / std::max(length - 1, 1.0) - 1 : (2 * at + 1) / length - 1;
-      // Stepping from -1, as the function body does, rounds once for each step.
-      const double error = arithmetic.unit() + arithmetic.working_unit() * (2 + at / 4);
+      // The function body steps from -1 in f32, and rounds once for each step.
+      const double error = arithmetic.unit() + format_of(DType::F32).unit * (2 + at / 4);
       terms.push_back(Estimate(position, arithmetic, error) * row[column]);
     }
     store(grid, flat, sum_of(terms, arithmetic));
