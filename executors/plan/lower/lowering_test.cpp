@@ -33,9 +33,29 @@ std::string replaced(std::string text, const std::string& from, const std::strin
   return text;
 }
 
+// Gives each operand in turn other shapes. Each is computed or refused, and nothing else is thrown.
+void expect_no_fault_on_other_shapes(const std::string& line) {
+  for (std::size_t open = 0; (open = line.find('[', open + 1)) != std::string::npos;) {
+    if (std::isdigit(line[open - 1]) == 0) continue;
+    const std::size_t length = line.find(']', open) - open - 1;
+    const std::string sizes = line.substr(open + 1, length);
+    const std::string rest = sizes.substr(std::min(sizes.find(','), length));
+    for (const std::string& other : {std::string(), "0" + rest, "7" + rest, "2," + sizes}) {
+      const std::string changed = std::string(line).replace(open + 1, length, other);
+      try {
+        run_on_cpu(one_node_case(changed));
+      } catch (const InputError&) {
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << changed << ": " << error.what();
+      }
+    }
+  }
+}
+
 // A line with `T[` is tried with every type that the operator's first operand can have.
 void expect_agreement(const std::string& table) {
   for (const std::string& line : lines_of(table)) {
+    expect_no_fault_on_other_shapes(replaced(line, " T[", " f32["));
     if (line.find(" T[") == std::string::npos) {
       EXPECT_EQ(disagreement_on(line), "") << line;
       continue;
@@ -245,6 +265,8 @@ TEST(Lowering, Images) {
     DeformConv T[1,4,4,4] T[2,2,2,2] T[1,16,3,3] T[2] T[1,8,3,3] group=2 offset_group=2
     RoiAlign f32[2,2,6,7] f32[2,4]=[0,0.5,5,4,-2,1,9,3.5] i64[2]=[1,0] output_height=2 \
         output_width=3
+    MaxRoiPool T[2,2,6,7] T[3,5]=[1,0,1,9,8,0,-3,2.5,4,4,0,20,20,30,30] pooled_shape=[2,3] \
+        spatial_scale=0.75
     RoiAlign f32[1,2,6,7] f32[1,4]=[1,1,5,4] i64[1]=[0] mode=max sampling_ratio=2 opset=10)");
 }
 

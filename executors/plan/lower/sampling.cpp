@@ -1,4 +1,4 @@
-#include <limits>
+#include <algorithm>
 
 #include "executors/plan/lower/interpolation.h"
 #include "executors/plan/lower/window.h"
@@ -131,35 +131,83 @@ class RoiBins {
   Value samples_;
 };
 
-// Regions differ in how many samples a bin has, so each trip of a loop takes one from all.
+// Bins differ in how many samples they have, so each trip of a loop takes one from all. A bin with
+// none keeps its element of `empty`.
+Value combine_samples(ScalarOp op, Value empty, Value count,
+                      const std::function<Value(Value)>& sample_at) {
+  if (empty.size() == 0) return empty;
+  const auto take_sample = [&](Value index, const Values& state) -> Values {
+    const Value sample = sample_at(index);
+    const Value combined = where(equal(index, 0), sample, apply(op, state[0], sample));
+    return {where(index < count, combined, state[0])};
+  };
+  const Value most = reduce(ScalarOp::Max, count, axis_range(0, count.rank()));
+  return for_each_index(most, {empty}, take_sample)[0];
+}
+
 Value roi_align(const Call& call) {
   const Value x = call.ranked(0, "X", 4);
   const std::int64_t regions = call.ranked(2, "batch_indices", 1).size();
   call.shaped(1, "rois", {regions, 4});
   const Shape shape = {regions, x.shape()[1], call.node.integer("output_height"),
                        call.node.integer("output_width")};
-  const bool is_empty = element_count(shape) == 0;
-  const Value zeros = filled(call.builder, x.dtype(), shape, 0);
-  if (is_empty) return zeros;
+  element_count(shape);
   const RoiBins rows(call, shape, 2);
   const RoiBins columns(call, shape, 3);
   const Value count = rows.samples() * columns.samples();
   const bool average = call.choice("mode", {"avg", "max"}) == 0;
   const ScalarOp op = average ? ScalarOp::Add : ScalarOp::Max;
   const Values leading = {along(call[2], 0, 4), coordinate(call.builder, shape, 1)};
-  const auto take_sample = [&](Value index, const Values& state) -> Values {
-    const Value sample = interpolate(
+  const auto sample = [&](Value index) {
+    return interpolate(
         op, x, leading,
         {rows.taps(index / columns.samples()), columns.taps(index % columns.samples())});
-    const Value combined = where(equal(index, 0), sample, apply(op, state[0], sample));
-    return {where(index < count, combined, state[0])};
   };
-  const Value most = reduce(ScalarOp::Max, count, axis_range(0, count.rank()));
-  const Value result = for_each_index(most, {zeros}, take_sample)[0];
+  const Value result =
+      combine_samples(op, filled(call.builder, x.dtype(), shape, 0), count, sample);
   return average ? result / cast(maximum(count, 1), x.dtype()) : result;
 }
 
+// The whole pixels of each of Fast R-CNN's bins along one axis, over [regions, 1, height, width].
+struct PixelBins {
+  PixelBins(const Call& call, const Shape& shape, std::size_t axis) {
+    const auto corner = [&](std::int64_t column) {
+      const Value scaled =
+          cast(along(pick(call[1], 1, column), 0, 4), DType::F64) * call.node.real("spatial_scale");
+      return where(scaled < 0, ceil(scaled - 0.5), floor(scaled + 0.5));
+    };
+    const std::int64_t column = axis == 2 ? 2 : 1;
+    const Value length = maximum(corner(column + 2) - corner(column) + 1, 1);
+    const Value bin = cast(coordinate(call.builder, shape, axis), DType::F64);
+    const auto pixel = [&](Value offset) {
+      return clamp(cast(corner(column) + offset, DType::I64), 0, call[0].shape()[axis]);
+    };
+    start = pixel(floor(bin * length / shape[axis]));
+    count = maximum(pixel(ceil((bin + 1) * length / shape[axis])) - start, 0);
+  }
+
+  Value start;
+  Value count;
+};
+
+Value max_roi_pool(const Call& call) {
+  const Value x = call.ranked(0, "X", 4);
+  const std::int64_t regions = call.ranked(1, "rois", 2).shape()[0];
+  const Value image =
+      cast(along(pick(call.shaped(1, "rois", {regions, 5}), 1, 0), 0, 4), DType::I64);
+  const Shape shape = joined({regions, x.shape()[1]}, size_list(call, "pooled_shape", 2, 1));
+  const PixelBins rows(call, shape, 2);
+  const PixelBins columns(call, shape, 3);
+  const auto pixel = [&](Value index) {
+    return take_at(x, {image, coordinate(call.builder, shape, 1),
+                       rows.start + index / columns.count, columns.start + index % columns.count});
+  };
+  return combine_samples(ScalarOp::Max, filled(call.builder, x.dtype(), shape, 0),
+                         rows.count * columns.count, pixel);
+}
+
 constexpr Rule kRules[] = {
+    {"MaxRoiPool", Form::Widened, max_roi_pool},
     {"AffineGrid", Form::Composite, affine_grid},
     {"GridSample", Form::Composite, grid_sample},
     {"DeformConv", Form::Widened, deformable_convolution},
