@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstddef>
 #include <type_traits>
 #include <utility>
@@ -62,7 +63,7 @@ struct Reader<LaneId> {
 template <class T>
 LaneBits<T> to_lane(T value) {
   if constexpr (std::is_same_v<T, float>) {
-    return value != value ? kCanonicalNan : __builtin_bit_cast(U32, value);
+    return std::isnan(value) ? kCanonicalNan : __builtin_bit_cast(U32, value);
   } else {
     return __builtin_bit_cast(LaneBits<T>, value);
   }

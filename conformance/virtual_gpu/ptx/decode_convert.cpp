@@ -210,8 +210,8 @@ void decode_convert(Statement& s) {
   const Type to = s.take_type(kIntegers | kFloats | kTf32 | kF16x2 | kBf16x2);
   if (is(to, kPairTypes)) return convert_pair(s, to);
   const Type from = s.take_type(to == kTf32 ? kF32 : kIntegers | kFloats);
-  if ((to == kBf16 && from != kF32) || (from == kBf16 && to != kF32)) s.require_sm(90);
   const bool flushes = (to == kF32 || from == kF32) && s.take("ftz");
+  if ((to == kBf16 && from != kF32) || (from == kBf16 && (to != kF32 || flushes))) s.require_sm(90);
   Value value = s.loose_source(s[1], from);
   if (is(from, kIntegers) && is(to, kIntegers)) {
     value = integer_to_integer(s, extend(code, value, from), to, from);

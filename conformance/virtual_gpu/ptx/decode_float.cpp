@@ -50,12 +50,11 @@ void arithmetic(Statement& s, Type type, std::size_t source_count, Computation c
   if (finish.rectifies) s.require_sm(80);
   DefectSet defects = 0;
   if (rounding == Rounding::kNearestEven && !is(type, kHalfTypes)) {
-    defects = type == kF64 ? kSinglePrecisionF64 : float_defects | kFlushedSubnormals;
+    defects = type == kF64 ? kSinglePrecisionF64 : float_defects;
   }
   map_floats(s, type, source_count, finish, [&](Sources x) {
     const Value result = s.code.compute(computation, x[0], x[1], x[2]);
     set_rounding(s.code, rounding);
-    s.code.last().sources = static_cast<std::uint8_t>(source_count);
     return prone_to(defects, s.code, result);
   });
 }
@@ -180,7 +179,7 @@ Computation extremum(Storage storage) {
     const auto y = std::bit_cast<Bits>(b);
     const auto tied = std::bit_cast<decltype(a)>(greatest ? x & y : x | y);
     const auto best = (greatest ? a > b : a < b) ? a : b;
-    const auto number = b != b ? a : best;
+    const auto number = std::isnan(b) ? a : best;
     return a == b ? tied : number;
   });
 }

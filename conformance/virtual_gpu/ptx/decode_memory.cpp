@@ -25,6 +25,7 @@ void take_scope(Statement& s) { s.take_any({"cta", "gpu", "sys"}); }
 void take_hints(Statement& s, std::size_t position) {
   s.take_any({"nc"});
   s.take_any({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
+  if (s.has("L2::cache_hint") || s.has("L2::256B")) s.require_sm(80);
   if (s.take("L2::cache_hint")) s.source(position, kB64);
   s.take_all_starting("L1::");
   s.take_all_starting("L2::");
@@ -55,6 +56,13 @@ std::span<const Argument> elements(Statement& s, std::size_t index, U32 count) {
   return parts;
 }
 
+std::optional<Space> space_holding(const Program& program, Symbol symbol) {
+  if (symbol.kind == Symbol::kVariable) return program.variables[symbol.index].space;
+  if (symbol.kind == Symbol::kFrameSlot) return Space::kLocal;
+  if (symbol.kind == Symbol::kKernelParameter) return Space::kParameter;
+  return std::nullopt;
+}
+
 // An access of `type` at [operand]. Only global and generic addresses have 64 bits.
 Instruction locate(Statement& s, const Argument& operand, Space space, Type type) {
   if (operand.kind != Argument::kAddress) s.fail("expected an address in brackets");
@@ -65,12 +73,15 @@ Instruction locate(Statement& s, const Argument& operand, Space space, Type type
   if (space == Space::kParameter && !code.function().is_kernel) space = Space::kLocal;
   if (!base.name.empty()) {
     const Symbol symbol = s.symbol(base);
-    if (symbol.kind == Symbol::kFrameSlot || symbol.kind == Symbol::kKernelParameter) {
-      space = symbol.kind == Symbol::kFrameSlot ? Space::kLocal : Space::kParameter;
+    const std::optional<Space> home = space_holding(code.program(), symbol);
+    const bool is_call_parameter = space == Space::kParameter && home == Space::kLocal;
+    if (home && home != space && space != Space::kGeneric && !is_call_parameter) {
+      s.fail("the variable is in another state space");
+    }
+    space = home.value_or(space);
+    if (home && symbol.kind != Symbol::kVariable) {
       offset = static_cast<S64>(operand.literal.bits + symbol.index);
       address = code.frame_pointer();
-    } else if (symbol.kind == Symbol::kVariable) {
-      space = code.program().variables[symbol.index].space;
     }
   }
   const Type address_type = space == Space::kGlobal || space == Space::kGeneric ? kU64 : kU32;

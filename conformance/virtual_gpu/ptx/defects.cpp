@@ -8,7 +8,6 @@ namespace lockstep::ptx {
 namespace {
 
 float as_float(U64 bits) { return std::bit_cast<float>(static_cast<U32>(bits)); }
-U64 flushed(U64 bits) { return std::bit_cast<U32>(flush_subnormal(as_float(bits))); }
 
 // One instruction's evaluation, which each defect alters in its own way.
 class Spoiler {
@@ -19,7 +18,7 @@ class Spoiler {
   void apply(Defect defect) {
     switch (defect) {
       case kTf32Products:
-        return change_sources(0, 2, Storage::k32, [](U64 x) { return keep_bits<float>(x, 11); });
+        return change_sources(0, 2, [](U64 x) { return keep_bits<float>(x, 11); });
       case kF16Accumulation:
         return change_result([](U64 x, int) { return keep_bits<float>(x, 11); });
       case kApproximateMath:
@@ -30,9 +29,6 @@ class Spoiler {
         return truncate_to(kToBf16);
       case kTruncatedF16:
         return truncate_to(kToF16);
-      case kFlushedSubnormals:
-        change_sources(0, instruction_.sources, Storage::k32, flushed);
-        return change_result([](U64 x, int) { return flushed(x); });
       case kNarrowInt64:
         return change_result([](U64 x, int) { return static_cast<U64>(static_cast<S32>(x)); });
       case kWrongShuffleLane:
@@ -52,7 +48,8 @@ class Spoiler {
 
  private:
   template <class F>
-  void change_sources(std::size_t first, std::size_t end, Storage storage, F f) {
+  void change_sources(std::size_t first, std::size_t end, F f) {
+    constexpr Storage storage = Storage::k32;
     for (std::size_t i = first; i < end; ++i) {
       for (int lane = 0; lane < kWarpSize; ++lane) {
         write_lane(&changed_[i], storage, lane, f(read_lane(sources_[i], storage, lane)));
@@ -85,9 +82,7 @@ class Spoiler {
   // A shuffle's b is its distance. A reduction's is its members, of whom the first is dropped.
   void misread_lane() {
     const bool reduces = (instruction_.flags & kReduces) != 0;
-    change_sources(1, 2, Storage::k32, [&](U64 b) {
-      return reduces ? b & (b - 1) : b == 1 ? 0 : b;
-    });
+    change_sources(1, 2, [&](U64 b) { return reduces ? b & (b - 1) : b == 1 ? 0 : b; });
   }
 
   U64 rounded_half_away(int lane) const {

@@ -148,6 +148,13 @@ TEST(Instructions, Floats) {
   });
 }
 
+TEST(Instructions, IgnoreAndKeepTheHostsRoundingMode) {
+  std::fesetround(FE_UPWARD);
+  EXPECT_EQ(evaluate("add.f32 r0, r1, r2", {f(1), f(0x1p-40F)}), f(1));
+  EXPECT_EQ(std::fegetround(), FE_UPWARD);
+  std::fesetround(FE_TONEAREST);
+}
+
 TEST(Instructions, Conversions) {
   check({
       {"cvt.s64.s8 d0, r1", {0x180}, i(-128)},
@@ -197,7 +204,6 @@ TEST(Defects, EachSpoilsItsInstructions) {
       {kFlippedLowBit, {"mov.u32 r0, 6", {}, 7}},
       {kTruncatedBf16, {"cvt.rn.bf16.f32 h0, r1", {0x3F80FFFF}, 0x3F80}},
       {kTruncatedF16, {"cvt.rn.f16.f32 h0, r1", {f(2047.9F)}, 0x67FF}},
-      {kFlushedSubnormals, {"mul.f32 r0, r1, r2", {1, f(0x1p100F)}, 0}},
       {kApproximateMath, {"div.rn.f32 r0, r1, r2", {f(1), f(3)}, 0x3EAAB000}},
       {kNarrowInt64, {"mul.lo.s64 d0, d1, d1", {0x10001}, 0x20001}},
       {kSinglePrecisionF64, {"add.f64 d0, d1, d2", {d(1), d(1e-10)}, d(1)}},

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cfenv>
 #include <cstring>
 #include <stdexcept>
 
@@ -13,6 +14,19 @@ namespace {
 
 constexpr U32 kWrappedGridSize = 16;
 constexpr std::size_t kCacheLine = 64;
+
+// The host program may flush subnormals or round otherwise, as under -ffast-math.
+class DefaultFloatEnvironment {
+ public:
+  DefaultFloatEnvironment() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~DefaultFloatEnvironment() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_;
+};
 
 void check_launch(const Kernel& kernel, const Launch& launch) {
   const U64 plane = U64{launch.block.x} * launch.block.y;
@@ -166,6 +180,7 @@ LaunchResult Machine::launch(const LoadedModule& module, const Kernel& kernel, c
   check_launch(kernel, launch);
   const Program& program = module.module().program();
   LaunchState state{module, program, kernel, program.functions[kernel.function], launch, options};
+  const DefaultFloatEnvironment environment;
   interpreter_->run(state);
   return std::move(state.result);
 }

@@ -29,17 +29,16 @@ enum Defect : std::uint32_t {
   kTruncatedBf16 = 1U << 4,        // conversions to bf16 round toward zero
   kTruncatedF16 = 1U << 5,         // conversions to f16 round toward zero
   kWrongShuffleLane = 1U << 6,     // shfl by a distance of 1 reads its own lane; redux drops a lane
-  kFlushedSubnormals = 1U << 7,    // f32 arithmetic behaves as if it had .ftz
-  kApproximateMath = 1U << 8,      // f32 div, sqrt, rcp and the .approx functions keep 12 bits
-  kGridWrap = 1U << 9,             // block indices wrap at 16, as they might at 65,536
-  kIndexTruncation = 1U << 10,     // loads wrap 64 KiB into an allocation, as they might at 4 GiB
-  kNarrowInt64 = 1U << 11,         // 64-bit integer mul, div and rem keep 32 bits
-  kSinglePrecisionF64 = 1U << 12,  // f64 arithmetic keeps 24 significant bits
-  kRoundHalfAway = 1U << 13,       // rounding to an integer breaks ties away from zero
-  kFlooredDivision = 1U << 14,     // signed div and rem round down, not toward zero
-  kLostAtomicUpdate = 1U << 15,    // of a warp's atomic updates to one address, one survives
-  kIgnoredNan = 1U << 16,          // no float comparison holds for NaN, and min and max drop it
-  kSkippedBarrier = 1U << 17,      // warp 0 does not wait at a block's barriers
+  kApproximateMath = 1U << 7,      // f32 div, sqrt, rcp and the .approx functions keep 12 bits
+  kGridWrap = 1U << 8,             // block indices wrap at 16, as they might at 65,536
+  kIndexTruncation = 1U << 9,      // loads wrap 64 KiB into an allocation, as they might at 4 GiB
+  kNarrowInt64 = 1U << 10,         // 64-bit integer mul, div and rem keep 32 bits
+  kSinglePrecisionF64 = 1U << 11,  // f64 arithmetic keeps 24 significant bits
+  kRoundHalfAway = 1U << 12,       // rounding to an integer breaks ties away from zero
+  kFlooredDivision = 1U << 13,     // signed div and rem round down, not toward zero
+  kLostAtomicUpdate = 1U << 14,    // of a warp's atomic updates to one address, one survives
+  kIgnoredNan = 1U << 15,          // no float comparison holds for NaN, and min and max drop it
+  kSkippedBarrier = 1U << 16,      // warp 0 does not wait at a block's barriers
 };
 using DefectSet = std::uint32_t;
 

@@ -231,6 +231,7 @@ TEST(Parser, RefusesWhatItCannotRunAndNamesTheLine) {
       {"add.u32 r16, r1, r2;", "unknown name `r16`"},
       {"mul.u32 r0, r1, r2;", "needs one of .lo .hi .wide"},
       {"ld.global.v4.u32 {r0, r1}, [%a];", "wrong number of elements"},
+      {".global .u32 g; ld.shared.u32 r0, [g];", "another state space"},
       {"bra nowhere;", "unknown label `nowhere`"},
       {"mov.u32 r0, 0x;", "expected a number"},
       {"cvt.rn.bf16.f32 h0, r0;", "needs sm_80, but the .target is sm_75"},

@@ -90,10 +90,9 @@ struct Instruction {
   std::uint8_t weight = 0;         // 1 in the first of a PTX instruction's Instructions
   std::uint8_t flags = 0;
   Space space = Space::kGlobal;
-  std::uint8_t size = 0;     // bytes in an element of a memory access, or in a float operand
-  std::uint8_t count = 0;    // operands in the list
-  std::uint8_t sources = 0;  // how many of a, b and c a float operation reads
-  DefectSet defects = 0;     // those that can strike it
+  std::uint8_t size = 0;   // bytes in an element of a memory access, or in a float operand
+  std::uint8_t count = 0;  // operands in the list
+  DefectSet defects = 0;   // those that can strike it
   U32 mode = 0;
   LaneFunction function = nullptr;
   Operand d = 0;
