@@ -148,8 +148,8 @@ std::vector<std::string> valid_programs() {
       image + R"(c = bool[3] true; y = Compress(x, c) "axis": 3)",
       "i = i64[2,2] 1; d = i64[] 3; v = f32[2] [0, 1]; y = OneHot(i, d, v) \"axis\": 1",
       "a = f32[] 1; b = f32[] 9; c = f32[] 2; y = Range(a, b, c)",
-      "b = f32[1,5,4] ~ [0, 1]; s = f32[1,2,5] ~ [0, 1]; n = i64[] 3; y = NonMaxSuppression(b, s, "
-      "n)",
+      R"(b = f32[1,5,4] ~ [0, 1]; s = f32[1,2,5] ~ [0, 1]; n = i64[] 3; y = NonMaxSuppression(b, s,
+          n))",
       filtered + R"(y = Conv(x, w, b) "group": 2,)" + window,
       filtered + R"(y = ConvTranspose(x, w, b) "group": 2, "output_padding": [1, 0],)" + window,
       filtered + R"(y = ConvTranspose(x, w) "output_shape": [5, 7])",
@@ -174,8 +174,8 @@ std::vector<std::string> valid_programs() {
       image + R"(r = f32[1,4] [1, 1, 4, 3]; i = i64[1] 0; y = RoiAlign(x, r, i) "output_width": 2)",
       image + R"(r = f32[1,5] [0, 1, 1, 4, 3]; y = MaxRoiPool(x, r) "pooled_shape": [2, 2])",
       R"(q = i8[2,5] 3; s = f32[2,3] 2; y = DequantizeLinear(q, s) "block_size": 2, "axis": 1)",
-      "a = u8[2,3] 9; b = u8[3,4] 7; s = f32[] 1; z = u8[] 2; y = QLinearMatMul(a, s, z, b, s, z, "
-      "s, z)",
+      R"(a = u8[2,3] 9; b = u8[3,4] 7; s = f32[] 1; z = u8[] 2; y = QLinearMatMul(a, s, z, b, s, z,
+          s, z))",
       "x = u8[1,2,4] 9; w = u8[3,2,2] 7; z = u8[3] 2; y = ConvInteger(x, w, , z)",
       recurrent(1, "RNN"),
       recurrent(3, "GRU"),
@@ -186,8 +186,8 @@ std::vector<std::string> valid_programs() {
       R"(x = f32[2,5,2] ~ [-1, 1]; n = i64[] 7; y = DFT(x, n) "inverse": 1, "onesided": 1)",
       "x = f32[1,9,1] ~ [-1, 1]; s = i64[] 2; n = i64[] 4; y = STFT(x, s, , n)",
       "n = i64[] 9; y = BlackmanWindow(n)",
-      "m = i64[] 3; n = i64[] 32; r = i64[] 800; a = f32[] 0; b = f32[] 400; y = "
-      "MelWeightMatrix(m, n, r, a, b)",
+      R"(m = i64[] 3; n = i64[] 32; r = i64[] 800; a = f32[] 0; b = f32[] 400; y =
+          MelWeightMatrix(m, n, r, a, b))",
       image + R"(v = f32[6,2] ~ [-1, 1]; y = Einsum(x, v, v) "equation": "...ij,jk,lk->...il")",
       "x = f32[2,3,3] ~ [-1, 1]; y = Det(x)",
   };
@@ -225,13 +225,13 @@ std::vector<std::string> damaged(const std::string& text) {
     if (text[end] == ',') variants.push_back(text.substr(0, at) + text.substr(end + 1));
   }
   // Sizes that agree with each other go on agreeing.
-for (const char digit : {'1', '2', '3', '4', '5', '6'}) {
-std::string& variant = variants.emplace_back(text);
-for (std::size_t at = 1; at < text.size(); ++at) {
-if (text[at] == digit && (text[at - 1] == '[' || text[at - 1] == ',')) variant[at] = '0';
-}
-}
-return variants;
+  for (const char digit : {'1', '2', '3', '4', '5', '6'}) {
+    std::string& variant = variants.emplace_back(text);
+    for (std::size_t at = 1; at < text.size(); ++at) {
+      if (text[at] == digit && (text[at - 1] == '[' || text[at - 1] == ',')) variant[at] = '0';
+    }
+  }
+  return variants;
 }
 
 TEST(TensorOperators, ADamagedProgramRunsOrIsRefused) {

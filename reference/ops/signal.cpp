@@ -24,20 +24,28 @@ Complex clockwise(std::size_t part, std::size_t whole) {
   return kQuarters[quarters / whole] * std::polar(1.0, -std::numbers::pi / 2 * rest);
 }
 
-// Cooley and Tukey's, for a power of two.
-Signal halving_transform(const Signal& signal) {
-  const std::size_t half = signal.size() / 2;
-  if (half == 0) return signal;
-  std::array<Signal, 2> parts;
-  for (std::size_t i = 0; i < signal.size(); ++i) parts[i % 2].push_back(signal[i]);
-  const Signal even = halving_transform(parts[0]);
-  const Signal odd = halving_transform(parts[1]);
-  Signal spectrum(signal.size());
-  for (std::size_t k = 0; k < half; ++k) {
-    const Complex turned = clockwise(k, signal.size()) * odd[k];
-    spectrum[k] = even[k] + turned;
-    spectrum[half + k] = even[k] - turned;
+// Cooley and Tukey's, for a power of two. It transforms every `step`th element of the signal.
+void halve(const Complex* signal, std::size_t step, const Signal& roots,
+           std::span<Complex> spectrum) {
+  const std::size_t half = spectrum.size() / 2;
+  if (half == 0) {
+    spectrum[0] = *signal;
+    return;
   }
+  halve(signal, 2 * step, roots, spectrum.first(half));
+  halve(signal + step, 2 * step, roots, spectrum.last(half));
+  for (std::size_t k = 0; k < half; ++k) {
+    const Complex turned = roots[k * step] * spectrum[half + k];
+    spectrum[half + k] = spectrum[k] - turned;
+    spectrum[k] += turned;
+  }
+}
+
+Signal halving_transform(const Signal& signal) {
+  Signal roots(signal.size() / 2);
+  for (std::size_t k = 0; k < roots.size(); ++k) roots[k] = clockwise(k, signal.size());
+  Signal spectrum(signal.size());
+  halve(signal.data(), 1, roots, spectrum);
   return spectrum;
 }
 
