@@ -13,7 +13,7 @@ using plan::Instruction;
 using Kind = Instruction::Kind;
 
 // The 32-bit registers that a thread may fill with values of its row.
-constexpr std::int64_t kMostKeptWords = 40;
+constexpr std::int64_t kMostKeptWords = 32;
 constexpr std::int64_t kMostUnrolledTurns = 8;
 constexpr std::int64_t kFewestUnrolledPoints = 4096;
 
@@ -89,10 +89,18 @@ class Sweeps {
     }
   }
 
+  // The most that are held between any two sweeps.
   std::int64_t kept_words_per_point() const {
-    std::int64_t words = 0;
-    for (const InstructionId id : kept) words += ceil_div(width_of(at(id).dtype), 4);
-    return words;
+    std::int64_t most = 0;
+    std::set<InstructionId> held;
+    for (auto sweep = all.rbegin(); sweep != all.rend(); ++sweep) {
+      for (const InstructionId id : sweep->instructions) held.erase(id);
+      held.insert(sweep->recalled.begin(), sweep->recalled.end());
+      std::int64_t words = 0;
+      for (const InstructionId id : held) words += ceil_div(width_of(at(id).dtype), 4);
+      most = std::max(most, words);
+    }
+    return most;
   }
 
   std::vector<Sweep> all;

@@ -224,9 +224,11 @@ std::string KernelSource::parameter_list() const {
 
 Launch KernelSource::finish() {
   const bool is_resident = module_.resident_threads.has_value();
+  // Left to itself, ptxas spills registers to fit a second large block on a multiprocessor.
   const std::string qualifiers =
       is_resident ? "HELPER void"
-                  : fmt::format("extern \"C\" __global__ void __launch_bounds__({})", threads_);
+                  : fmt::format("extern \"C\" __global__ void __launch_bounds__({}{})", threads_,
+                                threads_ > kBlockSize ? ", 1" : "");
   const std::string text = fmt::format(
       "({0}) {{\ntypedef i{1} I; typedef u{1} U;\nconst U block = {2};\n{3}}}", parameter_list(),
       has_wide_indices_ ? 64 : 32, is_resident ? "block_index" : "blockIdx.x", indented());
