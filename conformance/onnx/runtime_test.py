@@ -5,6 +5,7 @@ Agreement checks the reference's values, and that its allowances admit a real im
 
 import itertools
 import json
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -273,7 +274,7 @@ class AgreesWithRuntime(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             for name, program in programs.items():
                 Path(folder, name + ".json").write_text(json.dumps(program))
-            results = check(Path(folder), "onnxruntime")
+            results = check(Path(folder), "onnxruntime", "--python", sys.executable)
         passed = having(results, "pass")
         others = [
             f"{program['nodes'][0]} at opset {program['opset']}: {results[name]}"
