@@ -183,7 +183,7 @@ class Fuser {
     std::int64_t evaluations = 0;
     for (const Reader& reader : readers) evaluations += evaluations_of(reader);
     if (evaluations <= size_of_value(id)) return true;
-    if (value.kind == Kind::Pad && readers.size() == 1 && has_uniform_fill(value)) return true;
+    if (readers.size() == 1 && is_part_of_a_load(value)) return true;
     return is_worth_recomputing(id, readers) && flags_.enabled("recompute");
   }
 
@@ -213,8 +213,8 @@ class Fuser {
   void adopt_row(ValueId id, const Reader& reader) {
     Draft& draft = fusion_.drafts[reader.draft];
     const std::int64_t length = reduced_length_[id];
-    if (length == 0 || length > kMaxRevisitedRow || draft.row_length > 1 || draft.product >= 0 ||
-        !reader.use.bounds.empty()) {
+    if (length == 0 || !may_revisit_rows(size_of_value(id), length) || draft.row_length > 1 ||
+        draft.product >= 0 || !reader.use.bounds.empty()) {
       return;
     }
     std::vector<bool> repeats(draft.domain.size(), false);
@@ -234,7 +234,7 @@ class Fuser {
     if (evaluations_of(reader) > size_of_value(id)) return false;
     if (draft.row_length == 1) return true;
     return draft.row_length == reduced_length_[id] && !varies_along_row(reader) &&
-           (!reader.use.along_row || draft.row_length <= kMaxRevisitedRow);
+           (!reader.use.along_row || may_revisit_rows(size_of_value(id), draft.row_length));
   }
 
   bool varies_along_row(const Reader& reader) const {
@@ -258,9 +258,11 @@ class Fuser {
     return points;
   }
 
-  // Windows over such a pad are masked loads, which cost less than a padded copy.
-  bool has_uniform_fill(const Primitive& pad) const {
-    return uniform_constant(graph_, pad.operands[1]) != nullptr;
+  // Masking or widening as each element is read costs less than a padded or a wider copy.
+  bool is_part_of_a_load(const Primitive& value) const {
+    if (value.kind == Kind::Pad) return uniform_constant(graph_, value.operands[1]) != nullptr;
+    return value.kind == Kind::Map && value.op == ScalarOp::Cast && value.dtype == DType::F32 &&
+           is_half(graph_[value.operands[0]].dtype);
   }
 
   // Cheap to compute, and no dearer to read the operands of than the value itself.

@@ -10,8 +10,11 @@ namespace lockstep::plan {
 
 // Operations in one kernel. Beyond this, registers spill and compiling gets slow.
 inline constexpr int kMaxKernelSize = 160;
-// A row that is read again after its reduction stays in one block, so it cannot be very long.
+// A row that is read again after its reduction stays in one block, so only many can be very long.
 inline constexpr std::int64_t kMaxRevisitedRow = 32768;
+constexpr bool may_revisit_rows(std::int64_t rows, std::int64_t length) {
+  return length <= kMaxRevisitedRow || rows >= 64;
+}
 // A label takes no more names once it is this long.
 inline constexpr std::size_t kMaxLabelLength = 48;
 // Marks the copy of a carried value's next value, until carry_in_place() has seen it.

@@ -110,7 +110,8 @@ std::optional<Kernel> merged(const Kernel& earlier, const Kernel& later, bool mu
     result->stores.push_back(std::move(store));
   }
   tidy(*result);
-  if (result->row_length() > kMaxRevisitedRow && revisits_row(*result)) return std::nullopt;
+  if (!may_revisit_rows(result->rows(), result->row_length()) && revisits_row(*result))
+    return std::nullopt;
   return result;
 }
 

@@ -125,6 +125,19 @@ TEST_F(Passes, FusesMapsViewsAndRowReductionsIntoOneKernel) {
   EXPECT_EQ(fused({softmax}, "fuse=false").steps.size(), 5);
 }
 
+TEST_F(Passes, VeryLongRowsAreRevisitedOnlyIfThereAreMany) {
+  const auto kernels_to_center = [&](Value x) {
+    return fused({b.map(Sub, {x, row_total(Add, x)})}).steps.size();
+  };
+  EXPECT_EQ(kernels_to_center(input({64, 50'000})), 1);
+  EXPECT_EQ(kernels_to_center(input({2, 50'000})), 2);
+}
+
+TEST_F(Passes, AHalfIsWidenedWhereItIsRead) {
+  const Value gain = b.cast(b.input(DType::F16, {768}), DType::F32);
+  EXPECT_EQ(fused({b.map(Mul, {input({64, 768}), gain})}, "recompute=false").steps.size(), 1);
+}
+
 TEST_F(Passes, AStockKernelIsWholeWithoutFuseAndApartWithIt) {
   const Value x = b.map(Neg, {input({4})});
   b.begin_operator("Stock", 1);
