@@ -44,7 +44,7 @@ class Comparison {
   std::string name_;
   const reference::Value& value_;
   const Tensor& rounded_value_;
-  const Tensor& actual_;
+  Tensor actual_;
   const Tensor* expected_;
   bool expected_is_rounded_;
   bool is_identical_;

@@ -41,6 +41,17 @@ std::string doubt_about(const std::string& name, const Finding& finding, const E
   return {};
 }
 
+// A loop that makes no trip never learns its scan outputs' other axes, so [0] stands for them.
+bool is_unvisited_scan_output(const Graph& graph, const std::string& name, const Tensor& value) {
+  if (value.rank() < 2 || value.shape()[0] != 0) return false;
+  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
+    if (node.op != "Loop") return false;
+    const std::size_t carried = std::max<std::size_t>(node.inputs.size(), 2) - 2;
+    return std::find(node.outputs.begin() + std::min(carried, node.outputs.size()),
+                     node.outputs.end(), name) != node.outputs.end();
+  });
+}
+
 std::string doubt_about_all(const Census& total) {
   if (total.checked > 0 || total.ambiguous + total.free == 0) return {};
   return total.ambiguous > 0
@@ -97,9 +108,13 @@ struct Expectation::State {
   Subject subject(const std::string& name, const Tensor& actual, const Tensor* expected = nullptr,
                   bool rounded = false) const {
     const std::size_t index = std::find(names().begin(), names().end(), name) - names().begin();
-    return {
-        index,
-        {name, baseline.evaluation.outputs[index], outputs.at(name), actual, expected, rounded}};
+    const Tensor& value = outputs.at(name);
+    const bool lacks_axes =
+        actual.size() == 0 && actual.rank() == 1 &&
+        is_unvisited_scan_output(baseline.interpreter.program().graph, name, value);
+    return {index,
+            {name, baseline.evaluation.outputs[index], value,
+             lacks_axes ? actual.reshaped(value.shape()) : actual, expected, rounded}};
   }
 
   // Holds `actual` to the tensors in `targets`, which are the reference's or a case's.

@@ -82,6 +82,10 @@ TEST(Oracle, RoundedResultsGetAFewUlps) {
       {"a = f16[] 1; y = Exp(a)", {"f16[] 2.719", "f16[] 2.717"}, {"f16[] 2.74"}},
       {"a = f64[] 1; y = Exp(a)", {"f64[] 2.718281828459046"}, {"f64[] 2.7182817459106445"}},
       {"a = f32[2] [0, -30]; y = Sigmoid(a)", {"f32[2] [0.5, 0]"}, {"f32[2] [0.5, 1e-4]"}},
+      {"a = f32[] 1.1754944e-38; y = Tanh(a)", {"f32[] 1.1754983e-38"}, {"f32[] 1.18e-38"}},
+      {"a = f64[] 9.422877318538006; y = Sin(a)",
+       {"f64[] 0.0019006410870469044"},
+       {"f64[] 0.00190064108704"}},
       {"a = f32[] 3e38; b = f32[] 0.7; y = Mul(a, b)", {"f32[] 2.1e38"}, {"f32[] 2.1001e38"}},
   });
 }
@@ -120,6 +124,13 @@ TEST(Oracle, ALoopsExitIsAJump) {
        {"i32[] 9", "i32[] 12"},
        {"i32[] 10", "i32[] 11"}},
   });
+}
+
+TEST(Oracle, ALoopWithNoTripNeedNotKnowItsSlicesShape) {
+  expect_verdicts({{"n = i64[] 0; x = f32[2] 1; last, y = Loop(n, , x)" +
+                        graph("body", "i, c, v", "w = Neg(v)", "c, w, v"),
+                    {"f32[0,2] []", "f32[0] []"},
+                    {"f32[0,3] []", "f32[1,2] 1", "f64[0] []"}}});
 }
 
 TEST(Oracle, NoiseThatKeepsALoopFromEndingIsNotAnError) {
@@ -190,6 +201,7 @@ TEST(Oracle, UndefinedElementsLeaveTheOthersJudged) {
 TEST(Oracle, ASetOfAllowedResultsAdmitsNoOther) {
   expect_verdicts({
       {"a = f32[] \"nan\"; b = f32[] 1; y = Max(a, b)", {"f32[] \"nan\"", "f32[] 1"}, {"f32[] 0"}},
+      {"a = f32[] \"-inf\"; y = Gelu(a)", {"f32[] \"nan\"", "f32[] 0"}, {"f32[] \"-inf\""}},
       {"a = f32[] \"inf\"; y = Clip(a)", {"f32[] \"inf\"", "f32[] 3.4028235e38"}, {"f32[] 3e38"}},
       {"a = i32[2,2] [2147483647, 1, 1, 1]; k = i64[1] 1; y = ReduceSum(a, k)",
        {"i32[2,1] [-2147483648, 2]", "i32[2,1] [2147483647, 2]"},

@@ -27,7 +27,9 @@ void activate(Call& call, Function function) {
   const double step_unit = half_unit(x.dtype());
   Inexact y = call.inexact(x.shape());
   for (std::int64_t i = 0; i < x.size(); ++i) {
-    const Activation at = function(x.reals()[i]);
+    Activation at = function(x.reals()[i]);
+    // x times a gate is NaN at -inf by its formula, and 0 in the limit.
+    if (x.reals()[i] == -kInfinity && std::isnan(at.value) && call.alternative()) at = {-0.0};
     y.set(i, at.value,
           at.library_error * working_unit + at.step_error * step_unit + at.constant_error);
   }

@@ -243,7 +243,20 @@ bool loses_phase(const Arithmetic& arithmetic, double angle, double result) {
   return slip > 1.0 / 8 && !holds(arithmetic.type, angle);
 }
 
-// A library function. Its value at zero, if the type holds it, is exact in every library.
+double library_error(const Arithmetic& arithmetic, double x, double y, bool is_periodic) {
+  // A value at zero that the type holds is exact in every library.
+  if (x == 0 && holds(arithmetic.type, y)) return 0;
+  if (is_periodic && loses_phase(arithmetic, x, y)) return kInfinity;
+  const FloatFormat& working = format_of(arithmetic.working_type());
+  const double relative =
+      Allowance::library_function().relative * working.unit + half_unit(arithmetic.type);
+  // Just above the subnormals, a polynomial's terms are among them.
+  const double underflow = std::min(std::abs(y) / 16, 32 * working.smallest);
+  // Vector libraries have no wider type in which to reduce an f64 angle.
+  const bool is_reduced = is_periodic && arithmetic.type == DType::F64 && std::abs(x) > 1;
+  return relative * std::abs(y) + underflow + (is_reduced ? working.unit * (1 + y * y) : 0);
+}
+
 void library_function(Call& call, RealFunction function, bool is_periodic) {
   const Value& x = call.input(0);
   if (!x.is_float()) {  // Erf, before opset 13
@@ -254,15 +267,10 @@ void library_function(Call& call, RealFunction function, bool is_periodic) {
     return call.output(std::move(y));
   }
   const Arithmetic arithmetic = call.arithmetic();
-  const double relative =
-      Allowance::library_function().relative * arithmetic.working_unit() + half_unit(x.dtype());
-  Inexact y = call.inexact(x.shape());
-  for (std::int64_t i = 0; i < x.size(); ++i) {
-    const double result = function(x.reals()[i]);
-    const bool is_exact = x.reals()[i] == 0 && holds(x.dtype(), result);
-    const bool is_lost =
-        is_periodic && arithmetic.wants_error && loses_phase(arithmetic, x.reals()[i], result);
-    y.set(i, result, is_lost ? kInfinity : (is_exact ? 0 : relative * std::abs(result)));
+  Inexact y{map<double>(call, x, function)};
+  y.error.resize(arithmetic.wants_error ? x.size() : 0);
+  for (std::size_t i = 0; i < y.error.size(); ++i) {
+    y.error[i] = library_error(arithmetic, x.reals()[i], y.value.reals()[i], is_periodic);
   }
   call.output(std::move(y));
 }

@@ -119,7 +119,7 @@ void normalize(Call& call, bool centres) {
         moments_of(elements, centres, epsilon, stash);
     means.set(row, mean, mean_error);
     inverses.set(row, inverse, relative_error * inverse);
-    const bool row_is_free = rows.has_free(row);
+    const bool row_is_free = rows.has_free(row) || std::isinf(relative_error);
     means.value.set_free(row, row_is_free || elements.empty());
     inverses.value.set_free(row, row_is_free || elements.empty());
 
