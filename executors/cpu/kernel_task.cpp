@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "executors/cpu/pieces.h"
 #include "executors/cpu/scalar_math.h"
 #include "executors/cpu/task.h"
 #include "executors/cpu/tile_program.h"
@@ -161,19 +162,27 @@ class Interpreter {
 
 class KernelTask final : public Task {
  public:
-  explicit KernelTask(TileProgram program) : program_(std::move(program)) {}
+  KernelTask(plan::Kernel kernel, const Buffers& buffers) {
+    for (plan::Kernel& piece : cut_at_seams(std::move(kernel))) {
+      pieces_.push_back(compile_kernel(std::move(piece), buffers));
+      workspace_bytes_ = std::max(workspace_bytes_, pieces_.back().workspace_bytes);
+    }
+  }
 
-  void run(const Memory& memory) const override { Interpreter(program_, memory).run(); }
-  std::size_t workspace_bytes() const override { return program_.workspace_bytes; }
+  void run(const Memory& memory) const override {
+    for (const TileProgram& piece : pieces_) Interpreter(piece, memory).run();
+  }
+  std::size_t workspace_bytes() const override { return workspace_bytes_; }
 
  private:
-  TileProgram program_;
+  std::vector<TileProgram> pieces_;
+  std::size_t workspace_bytes_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<Task> make_task(plan::Kernel kernel, const Buffers& buffers) {
-  return std::make_unique<KernelTask>(compile_kernel(std::move(kernel), buffers));
+  return std::make_unique<KernelTask>(std::move(kernel), buffers);
 }
 
 }  // namespace lockstep::cpu

@@ -152,7 +152,7 @@ Value saturate(Value value, DType dtype) {
   const bool is_signed = is_signed_integer(dtype);
   const double span = std::ldexp(1.0, static_cast<int>(8 * size_of(dtype)) - (is_signed ? 1 : 0));
   const double highest = std::floor(std::nextafter(span, 0.0));
-  return cast(clamp(round(value), is_signed ? -span : 0.0, highest), dtype);
+  return cast(clamp(value, is_signed ? -span : 0.0, highest), dtype);
 }
 
 const Tensor* literal_of(Value value) {

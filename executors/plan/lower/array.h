@@ -102,7 +102,7 @@ Value cast(Value value, DType dtype);
 Value widen(Value value);
 // As widen, and integers become f64.
 Value as_real(Value value);
-// Rounds to the nearest value of an integer type, halves to even.
+// Casts to an integer type, clamping to its range.
 Value saturate(Value value, DType dtype);
 // The tensor behind a value that is written out in the program, or else null.
 const Tensor* literal_of(Value value);

@@ -10,8 +10,6 @@
 namespace lockstep::plan::lower {
 namespace {
 
-constexpr int kTrials = 150;
-
 class Draw : public Random {
  public:
   using Random::Random;
@@ -44,8 +42,8 @@ Shape operator+(Shape first, const Shape& second) {
   return first;
 }
 
-void expect_agreement(const std::function<std::string(Draw&)>& make_line) {
-  for (int seed = 0; seed < kTrials; ++seed) {
+void expect_agreement(const std::function<std::string(Draw&)>& make_line, int trials = 150) {
+  for (int seed = 0; seed < trials; ++seed) {
     Draw draw(seed);
     const std::string line = make_line(draw);
     ASSERT_EQ(disagreement_on(line), "") << line;
@@ -111,6 +109,26 @@ TEST(LoweringProperty, Concat) {
     }
     return line;
   });
+}
+
+// `cpu` cuts kernels of this size at the seams.
+TEST(LoweringProperty, LargeConcatAndPad) {
+  expect_agreement(
+      [](Draw& draw) {
+        Shape shape = {draw.between(1, 3), draw.between(20, 40), draw.between(64, 99)};
+        if (draw.chance(0.3))
+          return "Pad" + floats(shape) + integers({1, 0, 70, 0, draw.between(-9, 50), 3}) +
+                 " f32[]";
+        const std::size_t axis = draw.index_below(shape.size());
+        const std::int64_t unit = shape[axis];
+        std::string line = fmt::format("Concat axis={}", axis);
+        for (std::int64_t parts = draw.between(2, 6); parts > 0; --parts) {
+          shape[axis] = draw.chance(0.2) ? 1 : unit * draw.between(1, 3);
+          line += floats(shape);
+        }
+        return line;
+      },
+      /*trials=*/40);
 }
 
 TEST(LoweringProperty, TopKOfLongRowsWithTies) {

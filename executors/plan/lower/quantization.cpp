@@ -27,7 +27,8 @@ Value linear_parameter(const Call& call, std::size_t index, std::string_view nam
 }
 
 Value quantize(Value steps, Value zero_point, DType dtype) {
-  return saturate(zero_point ? round(steps) + cast(zero_point, steps.dtype()) : steps, dtype);
+  const Value whole = round(steps);
+  return saturate(zero_point ? whole + cast(zero_point, whole.dtype()) : whole, dtype);
 }
 
 Value quantize_linear(const Call& call) {
@@ -56,7 +57,7 @@ Values dynamic_quantize_linear(const Call& call) {
   const Value scale = range / UINT8_MAX;
   // All zeros have a scale of zero, and quantize to zeros.
   const Value divisor = where(equal(scale, 0), 1, scale);
-  const Value zero_point = saturate(-lowest / divisor, DType::U8);
+  const Value zero_point = quantize(-lowest / divisor, {}, DType::U8);
   return {quantize(x / divisor, zero_point, DType::U8), scale, zero_point};
 }
 

@@ -211,7 +211,7 @@ Value resize_filtered(const Call& call, std::vector<ResizedAxis> axes, Interpola
                    [](const auto& a, const auto& b) { return a.scale() < b.scale(); });
   Value y = as_real(call[0]);
   for (const ResizedAxis& axis : axes) y = filter_axis(call, y, axis, filter);
-  return is_integer(call[0].dtype()) ? saturate(y, call[0].dtype()) : y;
+  return is_integer(call[0].dtype()) ? saturate(round(y), call[0].dtype()) : y;
 }
 
 Value resize(const Call& call) {

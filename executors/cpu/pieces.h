@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "executors/plan/plan.h"
+
+namespace lockstep::cpu {
+
+// Cuts a large kernel at the seams of its concatenations, so that each point computes only the
+// part that it belongs to. Together, in any order, the pieces do what the kernel does.
+std::vector<plan::Kernel> cut_at_seams(plan::Kernel kernel);
+
+}  // namespace lockstep::cpu
