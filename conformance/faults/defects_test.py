@@ -98,11 +98,12 @@ def catches(program: Path, *cases: Path) -> list[Result]:
     options = defaultdict(list)
     for defect in list_defects(program):
         options[OTHER_CELLS.get(defect, USUAL_CELL)] += ["--defect", defect]
-    return [
-        result
-        for cell, defects in options.items()
-        for result in check(program, *cases, "--matrix", "defaults", *cell, *defects)[1]
-    ]
+    caught = []
+    for cell, defects in options.items():
+        words = (*cases, "--backend", "cuda", "--matrix", "defaults", *cell)
+        wrong_anyway = {result["case"] for result in check(program, *words)[1]}
+        caught += [r for r in check(program, *words, *defects)[1] if r["case"] not in wrong_anyway]
+    return caught
 
 
 def print_table(program: Path, node_tests: Path) -> list[str]:
