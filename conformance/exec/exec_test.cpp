@@ -96,6 +96,15 @@ TEST_F(Exec, WrapsTheSystemsDriver) {
   EXPECT_EQ(shell(start + "gpu:0:sm_100 -- \"$client\""), 2);
 }
 
+TEST_F(Exec, NeverTakesTheVirtualGpuForHardware) {
+  shell(
+      "ln -s \"$(dirname \"$client\")\"/../lib/lockstep/liblockstep_virtual_driver.so "
+      "libcuda.so.1");
+  EXPECT_EQ(
+      shell("export LD_LIBRARY_PATH=$PWD; test -e libcuda.so.1 && exec_ --device gpu:0 -- true"),
+      2);
+}
+
 class ExecWithNvcc : public Exec {
   void SetUp() override {
     if (std::string_view(NVCC).empty()) GTEST_SKIP() << "nvcc is not installed";

@@ -95,12 +95,12 @@ def has_witness(program: Path, defect: str) -> bool:
 
 def catches(program: Path, *cases: Path) -> list[Result]:
     """Every defect in its cell, against the cases or else the installed suite."""
-    options = defaultdict(list)
+    options: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for defect in list_defects(program):
         options[OTHER_CELLS.get(defect, USUAL_CELL)] += ["--defect", defect]
     caught = []
     for cell, defects in options.items():
-        words = (*cases, "--backend", "cuda", "--matrix", "defaults", *cell)
+        words: list[str | Path] = [*cases, "--backend", "cuda", "--matrix", "defaults", *cell]
         wrong_anyway = {result["case"] for result in check(program, *words)[1]}
         caught += [r for r in check(program, *words, *defects)[1] if r["case"] not in wrong_anyway]
     return caught

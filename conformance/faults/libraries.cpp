@@ -39,8 +39,11 @@ const std::filesystem::path& fault_layer_library() {
 
 std::optional<std::string> real_driver_library() {
   void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
-  // Under `lockstep exec` that name leads to the fault layer, which cannot wrap itself.
-  if (library == nullptr || dlsym(library, "lockstep_fault_layer") != nullptr) return std::nullopt;
+  // That name can lead to one of our own libraries, as under `lockstep exec`. They are no hardware.
+  if (library == nullptr || dlsym(library, "lockstep_fault_layer") != nullptr ||
+      dlsym(library, "lockstep_virtual_gpu_control") != nullptr) {
+    return std::nullopt;
+  }
   const link_map* map = nullptr;
   dlinfo(library, RTLD_DI_LINKMAP, &map);
   return std::filesystem::absolute(map->l_name);

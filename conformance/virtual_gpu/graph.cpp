@@ -89,6 +89,8 @@ Node& Graph::add_child(const Graph& child, std::span<const CUgraphNode> dependen
 Node& Graph::add_conditional(CUDA_CONDITIONAL_NODE_PARAMS& parameters,
                              std::span<const CUgraphNode> dependencies) {
   check_body_count(parameters);
+  require(parent == nullptr || parent->type != CU_GRAPH_NODE_TYPE_GRAPH,
+          "a child graph cannot hold conditional nodes", CUDA_ERROR_NOT_SUPPORTED);
   Condition& condition = lookup<Condition>(parameters.handle);
   require(!condition.has_node, "a conditional handle serves one node");
   require(is_within(this, condition.owner),

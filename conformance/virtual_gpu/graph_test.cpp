@@ -205,6 +205,15 @@ TEST_F(Conditionals, TheirGraphIsNeitherClonedNorNestedNorInstantiatedTwice) {
   EXPECT_EQ(try_instantiate(graph_), CUDA_SUCCESS);
 }
 
+TEST_F(Conditionals, CannotBeAddedToAChildGraphAfterwards) {
+  CUgraphNode node = nullptr;
+  CUgraph child = new_graph();
+  ok(cuGraphAddChildGraphNode(&node, graph_, nullptr, 0, child));
+  ok(cuGraphChildGraphNodeGetGraph(node, &child));
+  EXPECT_TRUE(add_conditional(child, new_handle(graph_, 1), kIf).result != CUDA_SUCCESS ||
+              try_instantiate(graph_) != CUDA_SUCCESS);
+}
+
 TEST_F(Conditionals, NodesInBodiesCanBeUpdated) {
   const CUdeviceptr value = cell(0);
   CUgraphNode node = add(new_body(), call("put", value, 1));

@@ -3,7 +3,7 @@
 # A libcuda.so.1 to link with, which tests also put in the place of a real driver.
 add_library(system_driver_double SHARED $<TARGET_OBJECTS:lockstep_driver_exports>)
 target_link_libraries(system_driver_double PRIVATE lockstep_virtual_gpu)
-target_link_options(system_driver_double PRIVATE LINKER:-Bsymbolic)
+target_link_options(system_driver_double PRIVATE LINKER:-Bsymbolic LINKER:--exclude-libs,ALL)
 set_target_properties(system_driver_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 

@@ -133,7 +133,7 @@ Saboteur::Outcome Saboteur::instantiate(const Call& call) {
       instance.stand_in = reinterpret_cast<CUgraphExec>(handle);
     }
   }
-  instances_[*call.argument<Word*>(0)] = std::move(instance);
+  instances_[*call.argument<Word*>(0)] = instance;
   return result;
 }
 
