@@ -1,9 +1,10 @@
 if(LOCKSTEP_BUILD_BENCHMARKS)
   find_package(CLI11 REQUIRED)
-  add_executable(lockstep_benchmark main.cpp)
+  add_executable(lockstep_benchmark main.cpp device_run.cpp)
   lockstep_target_defaults(lockstep_benchmark)
-  target_link_libraries(lockstep_benchmark PRIVATE lockstep_runner lockstep_cpu CLI11::CLI11
-                                                   benchmark::benchmark)
+  target_link_libraries(lockstep_benchmark PRIVATE lockstep_runner lockstep_cpu lockstep_cuda_headers
+                                                   CLI11::CLI11 benchmark::benchmark)
+  target_link_options(lockstep_benchmark PRIVATE LINKER:--wrap=dlsym)
 endif()
 
 if(NOT LOCKSTEP_BUILD_TESTS)

@@ -4,23 +4,17 @@ Both sides are judged by the oracle. Times are the best of several batches, in C
 """
 
 import argparse
-import json
-import math
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
 
 import numpy as np
 import onnxruntime
-
-BATCHES = 5
-DEFAULT_PROGRAM = Path(__file__).resolve().parents[1] / "build/bin/lockstep_benchmark"
+from timing import DEFAULT_PROGRAM, batch_microseconds, benchmark_batches, npy_path, table_row
 
 
 @dataclass
@@ -33,21 +27,6 @@ class Row:
     @property
     def speedup(self) -> float | None:
         return self.peer / self.ours if self.ours and self.peer else None
-
-
-def best_microseconds(run: Callable[[], object], seconds: float) -> float:
-    def time_batch(count: int) -> float:
-        start = time.process_time()
-        for _ in range(count):
-            run()
-        return (time.process_time() - start) / count
-
-    count = math.ceil(seconds / time_batch(2))
-    return 1e6 * min(time_batch(count) for _ in range(BATCHES))
-
-
-def npy_path(folder: Path, name: str) -> Path:
-    return folder / f"{quote(name, safe=' :')}.npy"
 
 
 def time_onnxruntime(folder: Path, seconds: float) -> float:
@@ -66,7 +45,9 @@ def time_onnxruntime(folder: Path, seconds: float) -> float:
         binding.bind_cpu_input(name, array)
     for output in session.get_outputs():
         binding.bind_output(output.name)
-    return best_microseconds(lambda: session.run_with_iobinding(binding), seconds)
+    return min(
+        batch_microseconds(lambda: session.run_with_iobinding(binding), seconds, time.process_time)
+    )
 
 
 def measure(command: list[str], name: str, seconds: float) -> Row:
@@ -79,16 +60,11 @@ def measure(command: list[str], name: str, seconds: float) -> Row:
             command += ["--peer", folder]
         except Exception as error:  # its errors share no narrower base class
             row.note = f"ONNX Runtime refuses it: {error}"
-        command += [
-            f"--benchmark_min_time={seconds}",
-            f"--benchmark_repetitions={BATCHES}",
-            "--benchmark_format=json",
-        ]
-        report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
-    runs = [run for run in report["benchmarks"] if run["run_type"] == "iteration"]
-    if runs[0].get("error_occurred"):
-        row.note = runs[0]["error_message"]
-        return row
+        try:
+            runs = benchmark_batches(command, seconds)
+        except RuntimeError as error:
+            row.note = str(error)
+            return row
     row.ours = min(run["cpu_time"] for run in runs)
     if runs[0].get("label"):
         row.note = f"ONNX Runtime does not pass: {runs[0]['label']}"
@@ -98,8 +74,7 @@ def measure(command: list[str], name: str, seconds: float) -> Row:
 def format_row(row: Row) -> str:
     times = ["" if value is None else f"{value:,.1f}" for value in (row.ours, row.peer)]
     speedup = "" if row.speedup is None else f"{row.speedup:.2f}"
-    note = " ".join(row.note.replace("|", "/").split())[:160]
-    return f"| {' | '.join([row.name, *times, speedup, note])} |"
+    return table_row(row.name, *times, speedup, row.note[:160])
 
 
 def main() -> int:

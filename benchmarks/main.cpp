@@ -5,12 +5,14 @@
 #include <map>
 #include <optional>
 
+#include "benchmarks/device_run.h"
 #include "conformance/runner/backends.h"
 #include "executors/plan/lower/one_node.h"
 #include "program/errors.h"
 #include "program/files.h"
 #include "program/npy.h"
 #include "program/onnx_format.h"
+#include "reports/text.h"
 
 // Times programs on one backend. Nothing is timed before its outputs have passed the oracle.
 namespace lockstep {
@@ -21,6 +23,7 @@ struct Options {
   std::string backend = "cpu";
   std::vector<std::string> flags;
   bool with_compilation = false;
+  bool on_device = false;
   std::string export_folder;
   std::string peer_folder;
 };
@@ -61,6 +64,9 @@ void export_for_peers(Case test_case, const std::string& folder) {
   for (const auto& [name, tensor] : test_case.runs[0].inputs) {
     write_npy(folder + "/" + npy_file_name(name), tensor);
   }
+  for (const auto& [name, tensor] : test_case.program.graph.constants) {
+    write_npy(folder + "/" + npy_file_name(name), tensor);
+  }
   test_case.runs.clear();
   write_file_atomically(folder + "/model.onnx", encode_onnx(test_case));
 }
@@ -76,8 +82,18 @@ class Subject {
     for (const std::string& assignment : options.flags) flags_.set(assignment);
     oracle::Expectation expectation(case_.program, case_.runs[0].inputs);
     compile();
-    const oracle::Judgement own = expectation.judge(run());
-    if (own.outcome != oracle::Outcome::Pass) throw BackendError(own.message);
+    const auto require_pass = [&](const Bindings& outputs) {
+      const oracle::Judgement own = expectation.judge(outputs);
+      if (own.outcome != oracle::Outcome::Pass) throw BackendError(own.message);
+    };
+    const Context first = run();
+    require_pass(first.outputs);
+    if (options.on_device) {
+      // The first run with these bindings moves the graph's pointers. The replay is what is timed.
+      on_device_.emplace(first.inputs, first.outputs).run(*executable_);
+      require_pass(on_device_->run_and_download(*executable_));
+      routes_ = reports::join(first.routes, " ");
+    }
     if (options.peer_folder.empty()) return;
     Bindings recorded;
     for (const std::string& output : case_.program.graph.outputs) {
@@ -89,10 +105,21 @@ class Subject {
   const std::string& name() const { return name_; }
   const std::string& peer_complaint() const { return peer_complaint_; }
   void compile() { executable_ = backend_.compile(case_.program, flags_); }
-  Bindings run() const {
+  Context run() const {
     Context context(case_.runs[0].inputs);
     executable_->run(context);
-    return std::move(context.outputs);
+    return context;
+  }
+
+  void time_on_device(benchmark::State& state) {
+    using Clock = std::chrono::steady_clock;
+    const auto host_now = [] { return Clock::now() - time_waited_for_device(); };
+    const auto start = host_now();
+    for ([[maybe_unused]] auto iteration : state) on_device_->run(*executable_);
+    const std::chrono::duration<double, std::micro> on_host = host_now() - start;
+    state.counters["host_us"] = {on_host.count(), benchmark::Counter::kAvgIterations};
+    state.counters["bytes"] = static_cast<double>(on_device_->bytes());
+    state.SetLabel(routes_);
   }
 
  private:
@@ -102,6 +129,8 @@ class Subject {
   Flags flags_;
   std::unique_ptr<Executable> executable_;
   std::string peer_complaint_;
+  std::optional<DeviceRun> on_device_;
+  std::string routes_;
 };
 
 int time_workloads(const std::vector<Workload>& workloads, const Options& options) {
@@ -118,6 +147,7 @@ int time_workloads(const std::vector<Workload>& workloads, const Options& option
         failed = true;
         return state.SkipWithError(error.what());
       }
+      if (options.on_device) return subject->time_on_device(state);
       state.SetLabel(subject->peer_complaint());
       for ([[maybe_unused]] auto iteration : state) {
         if (options.with_compilation) subject->compile();
@@ -138,13 +168,19 @@ int run_benchmarks(int argc, char** argv) {
   app.add_option("CASE", options.paths, "Cases, or a .txt file of one-node programs")->required();
   app.add_option("--backend", options.backend, "The backend to time")->capture_default_str();
   app.add_option("--flag", options.flags, "NAME=VALUE")->allow_extra_args(false);
-  app.add_flag("--with-compilation", options.with_compilation, "Compile anew for each run");
+  auto* on_device = app.add_flag("--on-device", options.on_device,
+                                 "Bind inputs and outputs on the GPU, and give host time too");
+  app.add_flag("--with-compilation", options.with_compilation, "Compile anew for each run")
+      ->excludes(on_device);
   auto* only_option = app.add_option("--only", only, "The one workload to take");
-  app.add_option("--export", options.export_folder, "Write model.onnx and INPUT.npy, and stop")
+  app.add_option("--export", options.export_folder, "Write model.onnx and NAME.npy, and stop")
       ->needs(only_option);
   app.add_option("--peer", options.peer_folder, "Judge a peer's OUTPUT.npy too, in the label")
-      ->needs(only_option);
+      ->needs(only_option)
+      ->excludes(on_device);
   CLI11_PARSE(app, argc, argv);
+  if (options.on_device && options.backend != "cuda")
+    throw InputError("--on-device needs --backend cuda");
 
   std::vector<Workload> workloads = find_workloads(options.paths);
   std::erase_if(workloads, [&](const Workload& one) { return !only.empty() && one.name != only; });
