@@ -156,6 +156,8 @@ Expectation& Expectation::operator=(Expectation&&) noexcept = default;
 
 const Bindings& Expectation::outputs() const { return state_->outputs; }
 
+std::int64_t Expectation::trips() const { return state_->baseline.evaluation.trips; }
+
 Judgement Expectation::judge(const Bindings& actual, Precision precision) {
   return state_->judge(actual, state_->outputs, false, precision);
 }

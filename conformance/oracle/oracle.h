@@ -50,6 +50,8 @@ class Expectation {
 
   // The reference's outputs, rounded to their declared types.
   const Bindings& outputs() const;
+  // The loop trips that the reference made, all loops together.
+  std::int64_t trips() const;
 
   Judgement judge(const Bindings& actual, Precision precision = {});
   // Holds `actual` to a case's `expect`, which may name only some outputs. `rounded` is

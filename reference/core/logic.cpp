@@ -16,6 +16,18 @@ void compare(Call& call) {
   });
 }
 
+// Noise seldom lands two numbers on each other, so inexact ones a few roundings apart may be equal.
+void equal(Call& call) {
+  const DType type = call.input(0).dtype();
+  if (!is_float(type)) return compare<std::equal_to<>>(call);
+  const double nearness = 32 * call.arithmetic(type).working_unit() + 2 * half_unit(type);
+  const auto [left, right] = broadcast_operands(call);
+  call.output(map<double>(call, left, right, [&](double a, double b) -> std::int64_t {
+    const bool is_near = std::abs(a - b) < nearness * std::abs(a);
+    return a == b || (is_near && !(holds(type, a) && holds(type, b)) && call.alternative());
+  }));
+}
+
 // Booleans are 0 or 1, so this serves them too.
 template <typename Function>
 void bitwise(Call& call) {
@@ -81,7 +93,7 @@ void where(Call& call) {
 
 void add_logic_operators(Registry& registry) {
   constexpr Flow kFlow = Flow::Elementwise;
-  registry.add("Equal", compare<std::equal_to<>>, kFlow);
+  registry.add("Equal", equal, kFlow);
   registry.add("Greater", compare<std::greater<>>, kFlow);
   registry.add("GreaterOrEqual", compare<std::greater_equal<>>, kFlow);
   registry.add("Less", compare<std::less<>>, kFlow);

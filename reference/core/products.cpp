@@ -95,7 +95,12 @@ Value scaled(Call& call, const Value& x, double factor) {
   if (factor == 1) return x;
   const bool is_skipped = factor == 0 && call.alternative();
   Value result = x.clone();
-  for (double& element : result.reals()) element = is_skipped ? 0 : factor * element;
+  const double largest = format_of(call.arithmetic().working_type()).largest;
+  for (std::int64_t i = 0; i < x.size(); ++i) {
+    const double element = result.reals()[i] = is_skipped ? 0 : factor * x.reals()[i];
+    // Whether this overflows depends on when the factor is applied.
+    if (std::isfinite(x.reals()[i]) && std::abs(element) > largest) result.set_free(i);
+  }
   return result;
 }
 
@@ -140,11 +145,16 @@ void gemm(Call& call) {
 
   // Both parts may be rounded to the declared type before they are added.
   const double step_unit = call.has_input(2) ? half_unit(c.dtype()) : 0;
+  const double largest = format_of(call.arithmetic().working_type()).largest;
   for (std::int64_t i = 0; i < c.size(); ++i) {
     if (c.is_free(i)) y.value.set_free(i);
-    if (step_unit == 0 || y.error.empty()) continue;
-    for (const double part : {c.reals()[i], y.value.reals()[i] - c.reals()[i]}) {
-      if (!holds(c.dtype(), part)) y.error[i] += step_unit * std::abs(part);
+    if (!is_float || y.error.empty()) continue;
+    const double product = y.value.reals()[i] - c.reals()[i];
+    // The product may overflow before alpha shrinks it.
+    if (std::abs(alpha) < 1 && std::abs(product) > std::abs(alpha) * largest)
+      y.error[i] = kInfinity;
+    for (const double part : {c.reals()[i], product}) {
+      if (step_unit != 0 && !holds(c.dtype(), part)) y.error[i] += step_unit * std::abs(part);
     }
   }
   call.output(std::move(y));
