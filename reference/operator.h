@@ -59,7 +59,7 @@ struct Inexact {
     if (!error.empty()) error[index] = element_error;
   }
   void set(std::int64_t index, const Sum& sum) {
-    set(index, sum.value(), error.empty() ? 0 : sum.error());
+    set(index, sum.value(), error.empty() ? 0 : sum.error_as_result());
   }
   // Null unless errors are wanted.
   double* error_at(std::int64_t index) { return error.empty() ? nullptr : &error[index]; }

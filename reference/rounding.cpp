@@ -69,13 +69,38 @@ void Sum::track(double term) {
   serial_error_ = std::max(serial_error_, std::abs(serial_ - total_));
 }
 
-double Sum::error() const {
-  if (count_ <= 1 || arithmetic_.sums_exactly(magnitude_, quantum_)) return 0;
+double Sum::error_as_result() const {
+  const bool may_flush = magnitude_ < format_of(arithmetic_.working_type()).smallest_normal;
+  if (count_ <= 1) return may_flush ? magnitude_ / 2 : 0;
+  if (arithmetic_.sums_exactly(magnitude_, quantum_)) return 0;
   const bool has_both_signs = std::abs(total_) < magnitude_;
-  if (may_overflow() && has_both_signs) return std::numeric_limits<double>::infinity();
+  if (may_overflow_ && has_both_signs) return std::numeric_limits<double>::infinity();
   // The squares of f64 terms can leave its range.
   const double norm = std::isnormal(squares_) ? std::sqrt(squares_) : magnitude_;
   return arithmetic_.sum_error(count_, norm, total_, serial_error_);
+}
+
+double Product::error_as_result() const {
+  const FloatFormat& format = format_of(arithmetic_.working_type());
+  const double magnitude = std::abs(total_);
+  const bool overflows = highest_ > format.largest;
+  const bool underflows = lowest_ < format.smallest_normal;
+  // Part of the product leaves the range, in some orders, where the whole does not.
+  if (overflows && (underflows || magnitude <= format.largest)) return INFINITY;
+  if (underflows && magnitude >= format.smallest_normal) return INFINITY;
+  if (count_ <= 1 || significands_ <= 1 / format.unit) return 0;
+  // Equal factors can round the same way each time.
+  return format.unit * magnitude * (std::sqrt(count_) + count_ / 8);
+}
+
+void Product::track(double magnitude) {
+  ++count_;
+  significands_ *= magnitude / lowest_bit(magnitude);
+  const bool may_skip = count_ <= kFewFactors;
+  rising_ = std::max(rising_ * magnitude, may_skip ? rising_ : 1);
+  falling_ = std::min(falling_ * magnitude, may_skip ? falling_ : 1);
+  highest_ = std::max(highest_, rising_);
+  lowest_ = std::min(lowest_, falling_);
 }
 
 }  // namespace lockstep::reference

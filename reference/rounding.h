@@ -106,10 +106,13 @@ class Sum {
     // The finite terms may overflow to the other infinity.
     return may_overflow_ && std::isinf(total_) && arithmetic_.type != DType::F64 ? NAN : total_;
   }
-  // Zero if every order is exact. Infinite if only some orders overflow.
-  double error() const;
-  // The finite terms' magnitudes add up to more than the working type holds.
-  bool may_overflow() const { return may_overflow_; }
+  // Zero if every order is exact. Infinite if any may overflow, since what an operator goes on to
+  // compute from the sum is then undefined.
+  double error() const {
+    return may_overflow_ ? std::numeric_limits<double>::infinity() : error_as_result();
+  }
+  // For a sum that is itself the result: infinite only if some orders overflow and others do not.
+  double error_as_result() const;
 
  private:
   void track(double term);
@@ -122,7 +125,36 @@ class Sum {
   double quantum_ = std::numeric_limits<double>::infinity();
   float serial_ = 0;
   double serial_error_ = 0;
-  bool may_overflow_ = false;
+  bool may_overflow_ = false;  // the finite terms' magnitudes add up to more than the type holds
+};
+
+// A product of factors, and how far a correct evaluation in any order can stray from it.
+class Product {
+ public:
+  explicit Product(const Arithmetic& arithmetic) : arithmetic_(arithmetic) {}
+
+  void add(double factor) {
+    total_ *= factor;
+    if (arithmetic_.wants_error && factor != 0) track(std::abs(factor));
+  }
+  double value() const { return total_; }
+
+  double error_as_result() const;
+
+ private:
+  // Any few factors can meet in one partial product, but of many only neighbours do.
+  static constexpr double kFewFactors = 32;
+
+  void track(double magnitude);
+
+  Arithmetic arithmetic_;
+  double total_ = 1;
+  double count_ = 0;
+  double significands_ = 1;
+  double rising_ = 1;
+  double falling_ = 1;
+  double highest_ = 1;
+  double lowest_ = 1;
 };
 
 }  // namespace lockstep::reference

@@ -214,10 +214,11 @@ void sum_or_mean(Call& call, bool is_mean) {
       }
     }
     const double result = sum.value() / divisor;
-    double error = (sum.error() + chain_unit * std::sqrt(partial_squares)) / divisor;
+    double error = ((is_mean ? sum.error() : sum.error_as_result()) +
+                    chain_unit * std::sqrt(partial_squares)) /
+                   divisor;
     if (is_mean && arithmetic.wants_error) {
-      error +=
-          sum.may_overflow() ? kInfinity : division_error(arithmetic, sum.value(), divisor, result);
+      error += division_error(arithmetic, sum.value(), divisor, result);
     }
     y.set(i, result, error);
   }

@@ -9,54 +9,6 @@
 namespace lockstep::reference {
 namespace {
 
-// A product of factors, and how far a correct evaluation in any order can stray from it.
-class Product {
- public:
-  explicit Product(const Arithmetic& arithmetic) : arithmetic_(arithmetic) {}
-
-  void add(double factor) {
-    total_ *= factor;
-    if (arithmetic_.wants_error && factor != 0) track(std::abs(factor));
-  }
-  double value() const { return total_; }
-
-  double error() const {
-    const FloatFormat& format = format_of(arithmetic_.working_type());
-    const double magnitude = std::abs(total_);
-    const bool overflows = highest_ > format.largest;
-    const bool underflows = lowest_ < format.smallest_normal;
-    // Part of the product leaves the range, in some orders, where the whole does not.
-    if (overflows && (underflows || magnitude <= format.largest)) return kInfinity;
-    if (underflows && magnitude >= format.smallest_normal) return kInfinity;
-    if (count_ <= 1 || significands_ <= 1 / format.unit) return 0;
-    // Equal factors can round the same way each time.
-    return format.unit * magnitude * (std::sqrt(count_) + count_ / 8);
-  }
-
- private:
-  // Any few factors can meet in one partial product, but of many only neighbours do.
-  static constexpr double kFewFactors = 32;
-
-  void track(double magnitude) {
-    ++count_;
-    significands_ *= magnitude / lowest_bit(magnitude);
-    const bool may_skip = count_ <= kFewFactors;
-    rising_ = std::max(rising_ * magnitude, may_skip ? rising_ : 1);
-    falling_ = std::min(falling_ * magnitude, may_skip ? falling_ : 1);
-    highest_ = std::max(highest_, rising_);
-    lowest_ = std::min(lowest_, falling_);
-  }
-
-  Arithmetic arithmetic_;
-  double total_ = 1;
-  double count_ = 0;
-  double significands_ = 1;
-  double rising_ = 1;
-  double falling_ = 1;
-  double highest_ = 1;
-  double lowest_ = 1;
-};
-
 struct Estimate {
   double value;
   double error;
@@ -77,12 +29,12 @@ Sum sum_of(Reals row, const Arithmetic& arithmetic, Term term) {
 
 Estimate real_sum(Reals row, const Arithmetic& arithmetic) {
   const Sum sum = sum_of(row, arithmetic, std::identity{});
-  return {sum.value(), sum.error()};
+  return {sum.value(), sum.error_as_result()};
 }
 
 Estimate real_l1(Reals row, const Arithmetic& arithmetic) {
   const Sum sum = sum_of(row, arithmetic, [](double x) { return std::abs(x); });
-  return {sum.value(), sum.error()};
+  return {sum.value(), sum.error_as_result()};
 }
 
 Estimate real_sum_square(Reals row, const Arithmetic& arithmetic) {
@@ -92,14 +44,14 @@ Estimate real_sum_square(Reals row, const Arithmetic& arithmetic) {
         squares_are_exact && holds(arithmetic.type, x * x) && std::fma(x, x, -(x * x)) == 0;
     return x * x;
   });
-  return {sum.value(), sum.error() + (squares_are_exact ? 0 : arithmetic.unit() * sum.value())};
+  return {sum.value(),
+          sum.error_as_result() + (squares_are_exact ? 0 : arithmetic.unit() * sum.value())};
 }
 
 Estimate real_mean(Reals row, const Arithmetic& arithmetic) {
   const Sum sum = sum_of(row, arithmetic, std::identity{});
   const auto count = static_cast<double>(row.size());
   const double mean = sum.value() / count;
-  if (sum.may_overflow()) return {mean, kInfinity};
   return {mean, sum.error() / count + division_error(arithmetic, sum.value(), count, mean)};
 }
 
@@ -124,7 +76,7 @@ Estimate shifted_log(Estimate sum, double shift, const Arithmetic& arithmetic) {
 
 Estimate real_log_sum(Reals row, const Arithmetic& arithmetic) {
   const Sum sum = sum_of(row, arithmetic, std::identity{});
-  return shifted_log({sum.value(), sum.may_overflow() ? kInfinity : sum.error()}, 0, arithmetic);
+  return shifted_log({sum.value(), sum.error()}, 0, arithmetic);
 }
 
 Estimate real_log_sum_exp(Reals row, const Arithmetic& arithmetic) {
@@ -138,7 +90,7 @@ Estimate real_log_sum_exp(Reals row, const Arithmetic& arithmetic) {
 Estimate real_product(Reals row, const Arithmetic& arithmetic) {
   Product product(arithmetic);
   for (const double x : row) product.add(x);
-  return {product.value(), product.error()};
+  return {product.value(), product.error_as_result()};
 }
 
 __int128 widened(DType type, std::int64_t x) {
@@ -309,7 +261,7 @@ void accumulate(Call& call) {
       const std::int64_t i = row * rows.length() + (is_reversed ? rows.length() - 1 - step : step);
       if (!is_exclusive) take_in(i);
       if (x.is_float()) {
-        y.set(i, real.value(), y.error.empty() ? 0 : real.error());
+        y.set(i, real.value(), y.error.empty() ? 0 : real.error_as_result());
       } else {
         y.value.elements<std::uint64_t>()[i] = integer;
       }

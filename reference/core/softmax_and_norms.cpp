@@ -82,9 +82,8 @@ Moments moments_of(std::span<const double> x, bool centres, double epsilon,
   const double variance_error =
       (squares.error() / count + moments.mean_error * moments.mean_error) / variance +
       cancellation * (stash.working_unit() * std::sqrt(count) + 2 * unit);
-  const bool leaves_range = squares.may_overflow() || sum.may_overflow() ||
-                            variance < format_of(stash.working_type()).smallest_normal;
-  moments.relative_error = leaves_range ? kInfinity : variance_error / 2 + 3 * unit;
+  const bool underflows = variance < format_of(stash.working_type()).smallest_normal;
+  moments.relative_error = underflows ? kInfinity : variance_error / 2 + 3 * unit;
   return moments;
 }
 

@@ -143,7 +143,8 @@ void to_weights(Call& call, const Bias& bias, std::int64_t head, std::int64_t ke
 }
 
 // Q and K may each be multiplied by a root of the scale, which is rounded to f32 or less.
-Estimates scaled_scores(const Call& call, const Value& queries, std::int64_t head, const Matrix& keys) {
+Estimates scaled_scores(const Call& call, const Value& queries, std::int64_t head,
+                        const Matrix& keys) {
   const Arithmetic arithmetic = call.arithmetic();
   const double scale = call.node.has("scale") ? call.node.real("scale")
                                               : 1 / std::sqrt(static_cast<double>(queries.dim(3)));
@@ -156,7 +157,8 @@ Estimates scaled_scores(const Call& call, const Value& queries, std::int64_t hea
   Estimates scores = matrix_product(rows, queries.dim(2), keys.transposed(), arithmetic);
   const double scale_error = 2 * std::max(arithmetic.unit(), format_of(DType::F32).unit);
   for (Estimate& score : scores) {
-    if (score.type && std::isfinite(score.value)) score.error += scale_error * std::abs(score.value);
+    if (score.type && std::isfinite(score.value))
+      score.error += scale_error * std::abs(score.value);
   }
   return scores;
 }
@@ -191,7 +193,9 @@ void attention(Call& call) {
     });
     const Estimates mixed = matrix_product(scores, length, head_of(values, shared), arithmetic);
     for (std::int64_t i = 0, size = values.dim(3); i < std::ssize(mixed); ++i) {
-      store(y.result, y.start(head, i / size) + i % size, mixed[i]);
+      // An infinite value's weight may vanish in the declared type.
+      const bool is_spoiled = std::isinf(mixed[i].value) && call.alternative();
+      store(y.result, y.start(head, i / size) + i % size, is_spoiled ? kNaN : mixed[i]);
     }
   }
   call.output(std::move(y.result));

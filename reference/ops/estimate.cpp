@@ -24,7 +24,9 @@ Estimate stepped(double value, std::optional<DType> type, double inherited,
   if (inherited > 0 || own > 0 || !holds(*type, value)) {
     own += format.unit * std::abs(value) + std::max(format.smallest, working.smallest_normal);
   }
-  const bool is_unbounded = std::abs(value) > format.largest || std::isnan(inherited);
+  // Another arrangement of a formula has steps a few times larger.
+  const bool is_unbounded =
+      std::abs(value) > std::min(format.largest, working.largest / 4) || std::isnan(inherited);
   result.error = is_unbounded ? kInfinity : std::hypot(inherited, own);
   return result;
 }
@@ -38,8 +40,6 @@ Estimate combined(double value, const Estimate& left, double left_slope, const E
       std::hypot(scaled(left.error, left_slope), scaled(right.error, right_slope));
   return stepped(value, type, inherited, allowance);
 }
-
-
 
 // What the errors of `a` add to each element of a * b.
 std::vector<double> inherited_errors(std::span<const Estimate> a, std::int64_t rows,

@@ -127,9 +127,8 @@ T combined(Call& call, Reduction reduction, T left, T right) {
   if (reduction == Reduction::Add) return static_cast<T>(a + b);
   if (reduction == Reduction::Mul) return static_cast<T>(a * b);
   if constexpr (std::is_floating_point_v<T>) {
-    // A NaN either wins or is ignored, and either zero may be the larger.
-    if (std::isnan(left)) return call.alternative() ? right : left;
-    if (std::isnan(right)) return call.alternative() ? left : right;
+    if (std::isnan(left) || std::isnan(right)) return kNaN;
+    // Either zero may be the larger.
     if (left == right && std::signbit(left) != std::signbit(right)) {
       return call.alternative() ? -0.0 : 0.0;
     }
@@ -141,14 +140,19 @@ T combined(Call& call, Reduction reduction, T left, T right) {
 double reduction_error(const Arithmetic& arithmetic, Reduction reduction,
                        const std::vector<double>& terms, double result) {
   const double roundings = std::sqrt(static_cast<double>(terms.size() - 2));
-  if (reduction == Reduction::Mul) return roundings * arithmetic.unit() * std::abs(result);
+  if (reduction == Reduction::Mul) {
+    Product product(arithmetic);
+    for (const double term : terms) product.add(term);
+    return product.error_as_result() + roundings * arithmetic.unit() * std::abs(result);
+  }
   Sum sum(arithmetic);
   double magnitude = 0;
   for (const double term : terms) {
     sum.add(term);
     magnitude += std::abs(term);
   }
-  return sum.error() + (is_half(arithmetic.type) ? roundings * arithmetic.unit() * magnitude : 0);
+  return sum.error_as_result() +
+         (is_half(arithmetic.type) ? roundings * arithmetic.unit() * magnitude : 0);
 }
 
 void output_reduced(Call& call, const Value& updates, const Blocks& blocks, Reduction reduction) {
@@ -162,7 +166,9 @@ void output_reduced(Call& call, const Value& updates, const Blocks& blocks, Redu
     for (const auto& [to, from] : moves) {
       T& element = result.elements<T>()[to];
       element = combined(call, reduction, element, updates.elements<T>()[from]);
-      if (updates.is_free(from)) result.set_free(to);
+      // What an extreme makes of a NaN depends on the order.
+      const bool is_open = reduction >= Reduction::Max && std::isnan(element);
+      if (is_open || updates.is_free(from)) result.set_free(to);
     }
   });
   if (!data.is_float() || reduction == Reduction::Max || reduction == Reduction::Min) {

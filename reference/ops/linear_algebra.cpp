@@ -191,7 +191,12 @@ void einsum(Call& call) {
       return estimates_of(value, 0, value.size(), call.arithmetic());
     });
     Inexact y = call.inexact(shape);
-    for (std::int64_t i = 0; i < y.value.size(); ++i) store(y, i, elements[i]);
+    // inf * (a + b) can be infinite where inf * a + inf * b is NaN, and either is correct.
+    const bool may_factor = call.input_count() > 1;
+    for (std::int64_t i = 0; i < y.value.size(); ++i) {
+      store(y, i, elements[i]);
+      if (may_factor && !std::isfinite(elements[i].value)) y.value.set_free(i);
+    }
     return call.output(std::move(y));
   }
   const auto elements = einsum_elements<std::uint64_t>(call, equation, [](const Value& value) {

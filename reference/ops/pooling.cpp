@@ -112,19 +112,14 @@ std::int64_t column_major(std::int64_t position, const Shape& image) {
   return result;
 }
 
-// For each output of a plane, where its first largest element is. A NaN wins or is ignored.
+// For each output of a plane, where its first largest element is. A NaN wins.
 template <typename T>
-void find_largest(Call& call, const Pool& pool, const T* x, std::vector<std::int64_t>& best) {
+void find_largest(const Pool& pool, const T* x, std::vector<std::int64_t>& best) {
   best.assign(pool.outputs, kOutside);
-  const auto is_nan = [](T element) { return std::isnan(static_cast<double>(element)); };
-  const bool has_nan = std::any_of(x, x + pool.inputs, is_nan);
-  const bool nan_wins = has_nan && !call.alternative();
+
   pool.window.for_each_tap([&](std::int64_t, std::int64_t out, std::int64_t in) {
     const std::int64_t held = best[out];
-    bool is_better = held == kOutside || x[in] > x[held];
-    if (has_nan && !is_better && is_nan(x[in]) != is_nan(x[held])) {
-      is_better = is_nan(x[in]) == nan_wins;
-    }
+    const bool is_better = held == kOutside || x[in] > x[held] || std::isnan(x[in]);
     best[out] = is_better ? in : held;
   });
 }
@@ -140,14 +135,16 @@ void max_pool(Call& call) {
   for (std::int64_t plane = 0; plane < pool.planes; ++plane) {
     const std::int64_t base = plane * pool.inputs;
     with_element_type(y.dtype(), [&]<typename T>(T) {
-      find_largest(call, pool, pool.x.elements<T>().data() + base, best);
+      find_largest(pool, pool.x.elements<T>().data() + base, best);
     });
     for (std::int64_t out = 0; out < pool.outputs; ++out) {
       const std::int64_t to = plane * pool.outputs + out;
       const bool is_all_padding = best[out] == kOutside;
       is_all_padding ? y.set_free(to) : y.copy(to, pool.x, base + best[out]);
+      // What others make of a NaN depends on where in the window it is.
+      if (std::isnan(y.number(to))) y.set_free(to);
       if (!wants_indices) continue;
-      if (is_all_padding || std::isnan(y.number(to))) {
+      if (y.is_free(to)) {
         indices.set_free(to);
       } else {
         indices.integers()[to] =
