@@ -11,6 +11,14 @@ if(NOT LOCKSTEP_BUILD_TESTS)
   return()
 endif()
 
+set(hardware_test ${LOCKSTEP_PYTHON} -B ${PROJECT_SOURCE_DIR}/ci/gpu/hardware_test.py
+                  ${PROJECT_BINARY_DIR})
+add_test(NAME hardware.steps_and_figures COMMAND ${hardware_test} Jobs Figures)
+if(LOCKSTEP_BUILD_BENCHMARKS)
+  add_test(NAME hardware.rehearsal COMMAND ${hardware_test} Rehearsal)
+  set_tests_properties(hardware.rehearsal PROPERTIES LABELS download TIMEOUT 3600)
+endif()
+
 set(check lockstep check --matrix defaults --flag require_full_compilation=true --timeout 900)
 
 # Each test is one cell, so that an inconclusive verdict means nothing was checked, which fails.

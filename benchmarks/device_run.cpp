@@ -1,8 +1,10 @@
 #include "benchmarks/device_run.h"
 
+#include <algorithm>
 #include <string_view>
 
 #include "executors/cuda/cuda_backend.h"
+#include "program/errors.h"
 
 namespace lockstep {
 namespace {
@@ -30,6 +32,38 @@ void* wrapped_dlsym(void* library, const char* symbol) {
 }
 
 std::chrono::nanoseconds time_waited_for_device() { return waited; }
+
+Bindings repeat_rows(const Bindings& tensors, std::int64_t repeats) {
+  if (repeats == 1) return tensors;
+  Bindings repeated;
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.rank() == 0) throw InputError("--repeat: '" + name + "' has no axis");
+    Shape shape = tensor.shape();
+    shape[0] *= repeats;
+    std::byte* next = (repeated[name] = Tensor::uninitialized(tensor.dtype(), shape)).bytes();
+    for (std::int64_t part = 0; part < repeats; ++part)
+      next = std::copy_n(tensor.bytes(), tensor.byte_size(), next);
+  }
+  return repeated;
+}
+
+std::vector<Bindings> distinct_parts(const Bindings& tensors, std::int64_t repeats) {
+  if (repeats == 1) return {tensors};
+  std::vector<Bindings> parts;
+  for (std::int64_t index = 0; index < repeats; ++index) {
+    Bindings part;
+    bool is_new = parts.empty();
+    for (const auto& [name, whole] : tensors) {
+      Shape shape = whole.shape();
+      shape[0] /= repeats;
+      Tensor& rows = part[name] = Tensor::uninitialized(whole.dtype(), shape);
+      std::copy_n(whole.bytes() + index * rows.byte_size(), rows.byte_size(), rows.bytes());
+      is_new = is_new || !identical(rows, parts.back().at(name));
+    }
+    if (is_new) parts.push_back(std::move(part));
+  }
+  return parts;
+}
 
 DeviceRun::DeviceRun(const Bindings& inputs, const Bindings& outputs)
     : device_(CudaOptions().driver_library, CudaOptions().ordinal) {

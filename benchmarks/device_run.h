@@ -29,6 +29,11 @@ class DeviceRun {
   std::size_t bytes_ = 0;
 };
 
+// Each tensor so many times over, along its first axis.
+Bindings repeat_rows(const Bindings& tensors, std::int64_t repeats);
+// The inverse, with a part left out where it equals the one before it.
+std::vector<Bindings> distinct_parts(const Bindings& tensors, std::int64_t repeats);
+
 // How long this thread has spent in cuStreamSynchronize. The rest of a run is host time.
 std::chrono::nanoseconds time_waited_for_device();
 

@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from gpu_peers_interface import Framework, Prepared
@@ -27,16 +28,18 @@ from timing import BATCHES, DEFAULT_PROGRAM, batch_microseconds, benchmark_batch
 HERE = Path(__file__).resolve().parent
 GROUPS = ("loops", "kernels", "ceilings")
 COPY_BYTES = 1 << 31
-REHEARSAL_SIZE = 32
-# The kernels' own large sizes fit in a GPU's cache. Each of these but MatMul moves 512 MiB or more.
-CEILING_SIZES = {
-    "elementwise_chain": 1 << 26,
-    "layer_normalization": 1 << 16,
-    "non_zero": 1 << 13,
-    "reduction": 1 << 17,
-    "softmax": 1 << 16,
-    "transpose": 1 << 13,
-    "matmul": 1 << 12,
+REHEARSAL_SIZE = 12
+# The kernels' own large sizes fit in a GPU's cache, so each of these but MatMul moves 512 MiB or
+# more. The oracle would need minutes for so many floats, so these are (size, repeats).
+# A repeated size is no power of two, which would hide an index that wraps.
+CEILINGS = {
+    "elementwise_chain": (16_400, 4096),
+    "layer_normalization": (65, 1024),
+    "non_zero": (8192, 1),
+    "reduction": (129, 1024),
+    "softmax": (65, 1024),
+    "transpose": (8192, 1),
+    "matmul": (2048, 1),
 }
 
 
@@ -47,21 +50,30 @@ class Workload:
     # Lockstep's sides, and the others.
     flags: tuple[str, ...]
     peers: tuple[str, ...]
+    repeats: int = 1
 
     @property
     def name(self) -> str:
-        return f"{self.path.stem}@{self.size}"
+        return f"{self.path.stem}@{self.size * self.repeats}"
+
+    def program(self) -> dict[str, Any]:
+        program: dict[str, Any] = json.loads(self.path.read_text())
+        if self.repeats > 1:
+            types = program["inputs"].items()
+            program["inputs"] = {name: text.replace("$N", "n") for name, text in types}
+        return program | {"family": {"N": [self.size]}}
 
 
 def find_workloads(group: str, rehearsal: bool) -> Iterator[Workload]:
     if group == "ceilings":
-        for name, size in CEILING_SIZES.items():
-            sides = (
-                ((DEFAULT, CUBLAS), ("eager", "graph")) if name == "matmul" else ((DEFAULT,), ())
-            )
-            yield Workload(
-                HERE / f"kernels/{name}.json", REHEARSAL_SIZE if rehearsal else size, *sides
-            )
+        for name, (size, repeats) in CEILINGS.items():
+            if rehearsal:
+                size, repeats = REHEARSAL_SIZE, min(repeats, 3)
+            path = HERE / f"kernels/{name}.json"
+            if name == "matmul":
+                yield Workload(path, size, (DEFAULT, CUBLAS), ("eager", "graph"))
+            else:
+                yield Workload(path, size, (DEFAULT,), (), repeats)
         return
     flags = (DEFAULT, RESIDENT) if group == "loops" else (DEFAULT,)
     for path in sorted((HERE / group).glob("*.json")):
@@ -96,12 +108,12 @@ class Bench:
 
     def measure(self, workload: Workload, scratch: Path) -> Row:
         row = Row(workload.name, True, self.rehearsal, self.description)
-        program = json.loads(workload.path.read_text()) | {"family": {"N": [workload.size]}}
+        program = workload.program()
         case = scratch / workload.path.name
         case.write_text(json.dumps(program))
         for side in workload.flags:
             with recording_problems(row, side):
-                self.time_lockstep(case, side, row)
+                self.time_lockstep(case, workload.repeats, side, row)
         if not workload.peers:
             with recording_problems(row, COPY):
                 size = REHEARSAL_SIZE if self.rehearsal else COPY_BYTES
@@ -120,10 +132,15 @@ class Bench:
         run()
         return batch_microseconds(run, self.seconds, time.perf_counter, self.batches)
 
-    def time_lockstep(self, case: Path, side: str, row: Row) -> None:
+    def time_lockstep(self, case: Path, repeats: int, side: str, row: Row) -> None:
         # On hardware nothing stands between the executor and the driver.
         virtual = [self.lockstep, "exec", "--device", "virtual:sm_90", "--no-checks", "--"]
-        command = [*(virtual if self.rehearsal else []), self.program, str(case)]
+        command = [
+            *(virtual if self.rehearsal else []),
+            self.program,
+            str(case),
+            f"--repeat={repeats}",
+        ]
         command += ["--backend", "cuda", "--on-device", "--flag", "require_full_compilation=true"]
         command += [] if side == DEFAULT else ["--flag", side]
         batches = benchmark_batches(command, self.seconds, self.batches)

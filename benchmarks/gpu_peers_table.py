@@ -1,5 +1,6 @@
 """The record of one workload's times, and the Markdown page that answers each GPU target."""
 
+import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -50,14 +51,26 @@ class Figure:
     value: Callable[[Sequence[Row]], float]
     is_met: Callable[[float], bool]
 
+    # The sides that must have a time. With `needs_peers`, the best peer must too.
+    sides: tuple[str, ...]
+    needs_peers: bool = False
+
+    def has_times(self, row: Row) -> bool:
+        has_peer = any(peer in row.times for peer in PEERS)
+        return set(self.sides) <= row.times.keys() and (has_peer or not self.needs_peers)
+
     def cells(self, rehearsal: bool) -> list[str]:
+        usable = [row for row in self.rows if self.has_times(row)]
+        value = self.value(usable) if usable else math.nan
+        shown = f"{value:.3f}" if usable and not rehearsal else ""
         # A missing workload or peer could be the one that decides.
-        if missing := sum(not row.is_whole for row in self.rows):
-            return ["", f"not answered: {missing} of {len(self.rows)} workloads are incomplete"]
-        value = self.value(self.rows)
+        whole = sum(not (self.needs_peers and row.problems.keys() & PEERS) for row in usable)
+        if whole < len(self.rows):
+            lack = f"not answered: {whole} of {len(self.rows)} workloads are complete"
+            return [shown and f"({shown} so far)", lack]
         if rehearsal:
             return ["", "rehearsed, not measured"]
-        return [f"{value:.3f}", "met" if self.is_met(value) else "missed"]
+        return [shown, "met" if self.is_met(value) else "missed"]
 
 
 def figures(groups: dict[str, list[Row]]) -> list[Figure]:
@@ -71,6 +84,8 @@ def figures(groups: dict[str, list[Row]]) -> list[Figure]:
             groups["loops"],
             lambda rows: statistics.geometric_mean(row.speedup(side) for row in rows),
             lambda value: value >= 2,
+            (side,),
+            needs_peers=True,
         )
 
     def product(side: str) -> Figure:
@@ -80,6 +95,8 @@ def figures(groups: dict[str, list[Row]]) -> list[Figure]:
             products,
             lambda rows: max(1 / row.speedup(side) for row in rows),
             lambda value: value <= 1.1,
+            (side,),
+            needs_peers=True,
         )
 
     bandwidth = Figure(
@@ -88,6 +105,7 @@ def figures(groups: dict[str, list[Row]]) -> list[Figure]:
         streams,
         lambda rows: min(row.rate(DEFAULT) / row.rate(COPY) for row in rows),
         lambda value: value >= 0.85,
+        (DEFAULT, COPY),
     )
     replay = Figure(
         "Replay: the most host time of any loop or kernel, µs",
@@ -95,6 +113,7 @@ def figures(groups: dict[str, list[Row]]) -> list[Figure]:
         groups["loops"] + groups["kernels"],
         lambda rows: max(statistics.median(row.host_times[DEFAULT]) for row in rows),
         lambda value: value < 10,
+        (DEFAULT,),
     )
     return [loops(DEFAULT), loops(RESIDENT), bandwidth, product(DEFAULT), product(CUBLAS), replay]
 
@@ -133,7 +152,8 @@ def times_table(rows: list[Row], rehearsal: bool) -> str:
 def page(groups: dict[str, list[Row]]) -> str:
     rows = [row for group in groups.values() for row in group]
     rehearsal = any(row.rehearsal for row in rows)
-    notes = [f"- {row.name}: not run to its end" for row in rows if not row.finished]
+    unfinished = [row.name for row in rows if not row.finished]
+    notes = [f"- Not run, or not to the end: {', '.join(unfinished)}"] if unfinished else []
     for row in rows:
         for side, problem in row.problems.items():
             notes.append(
@@ -150,7 +170,7 @@ def page(groups: dict[str, list[Row]]) -> str:
             [[one.title, one.target, *one.cells(rehearsal)] for one in figures(groups)],
         ),
         "Times are microseconds a run: the median batch, and half the range of the batches.",
-        times_table(rows, rehearsal),
+        times_table([row for row in rows if row.finished], rehearsal),
         "\n".join(notes),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

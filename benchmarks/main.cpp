@@ -24,6 +24,7 @@ struct Options {
   std::vector<std::string> flags;
   bool with_compilation = false;
   bool on_device = false;
+  std::int64_t repeats = 1;
   std::string export_folder;
   std::string peer_folder;
 };
@@ -90,8 +91,11 @@ class Subject {
     require_pass(first.outputs);
     if (options.on_device) {
       // The first run with these bindings moves the graph's pointers. The replay is what is timed.
-      on_device_.emplace(first.inputs, first.outputs).run(*executable_);
-      require_pass(on_device_->run_and_download(*executable_));
+      on_device_.emplace(repeat_rows(first.inputs, options.repeats),
+                         repeat_rows(first.outputs, options.repeats));
+      on_device_->run(*executable_);
+      const Bindings replayed = on_device_->run_and_download(*executable_);
+      for (const Bindings& part : distinct_parts(replayed, options.repeats)) require_pass(part);
       routes_ = reports::join(first.routes, " ");
     }
     if (options.peer_folder.empty()) return;
@@ -170,6 +174,10 @@ int run_benchmarks(int argc, char** argv) {
   app.add_option("--flag", options.flags, "NAME=VALUE")->allow_extra_args(false);
   auto* on_device = app.add_flag("--on-device", options.on_device,
                                  "Bind inputs and outputs on the GPU, and give host time too");
+  app.add_option("--repeat", options.repeats,
+                 "Stack the inputs N times, and judge each Nth of the outputs")
+      ->check(CLI::Range(1, 1 << 20))
+      ->needs(on_device);
   app.add_flag("--with-compilation", options.with_compilation, "Compile anew for each run")
       ->excludes(on_device);
   auto* only_option = app.add_option("--only", only, "The one workload to take");
