@@ -110,6 +110,17 @@ TEST(Sanitizer, AcceptsWhatIsDefined) {
   }
 }
 
+TEST(Sanitizer, AVectorLoadMayOverhangOnlyByALastElementThatIsNeverUsed) {
+  const auto complaints_about = [](const std::string& use, int offset) {
+    TestDevice device(kernel_around("ld.global.v4.u32 {r1, r2, r3, r4}, [%a]; " + use));
+    const Address data = device.upload(std::vector<int>(7));
+    return complaints(device.run("k", {}, {}, {data + offset, device.memory.allocate(4)}));
+  };
+  EXPECT_EQ(complaints_about("st.u32 [%b], r3;", 16), "");
+  EXPECT_THAT(complaints_about("st.u32 [%b], r4;", 16), HasSubstr("illegal 16-byte read"));
+  EXPECT_THAT(complaints_about("st.u32 [%b], r3;", 4), HasSubstr("misaligned 16-byte read"));
+}
+
 TEST(Sanitizer, SharedMemoryIsUnwrittenAgainInEachBlock) {
   const Trial trial(
       "mov.u32 r1, %ctaid.x; setp.eq.u32 p2, r1, 0; @p2 st.shared.u32 [r0], 1;"

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace lockstep::ptx {
@@ -55,14 +56,13 @@ const char* name_of(Space space) {
 }
 
 void check_alignment(const LaunchState& state, const Access& access, Address origin) {
-  const U32 low_bits = access.bytes() - 1;
+  const U32 low_bits = std::bit_ceil(access.bytes()) - 1;
   if (((tuned<bitwise_or>()(access.offsets) | origin) & low_bits) == 0) return;
   for_each_lane(access.mask, [&](int lane) {
     const Address address = origin + access.offsets[lane];
     if ((address & low_bits) == 0) return;
-    state.fail(
-        Fault::Kind::kMisalignedAddress, access.culprit(lane),
-        fmt::format("misaligned {}-byte {} at {:#x}", access.bytes(), access.verb(), address));
+    state.fail(Fault::Kind::kMisalignedAddress, access.culprit(lane),
+               fmt::format("misaligned {}-byte {} at {:#x}", low_bits + 1, access.verb(), address));
   });
 }
 

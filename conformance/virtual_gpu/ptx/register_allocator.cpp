@@ -61,6 +61,16 @@ void skip_if_unused(Instruction& instruction, std::span<const Lifetime> lifetime
   instruction.defects = 0;
 }
 
+// NVRTC makes three aligned loads into one of four elements, whose last may lie past the data. It
+// never uses that one, and an aligned access cannot cross into another page.
+void trim_if_widened(const Program& program, Instruction& instruction,
+                     std::span<const Lifetime> lifetimes) {
+  if (instruction.op != Op::kLoad || instruction.space != Space::kGlobal || instruction.count != 4)
+    return;
+  const Operand last = program.operands[instruction.list + 3];
+  if ((last & kBankMask) == kUnassigned && !lifetimes[last >> 2].is_read) instruction.count = 3;
+}
+
 class BankLayout {
  public:
   BankLayout(Bank bank, U32 start) : bank_(bank), size_(start) {}
@@ -107,6 +117,7 @@ void allocate_registers(Program& program, Function& function, std::span<const St
   for (U32 index = 0; function.entry + index < program.code.size(); ++index) {
     Instruction& instruction = program.code[function.entry + index];
     skip_if_unused(instruction, lifetimes);
+    trim_if_widened(program, instruction, lifetimes);
     for_each_register(program, instruction, [&](Operand& operand, bool) {
       Lifetime& life = lifetimes[operand >> 2];
       const Storage storage = registers[operand >> 2];
