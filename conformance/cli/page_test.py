@@ -77,9 +77,8 @@ class Page(Base):
         page = self.open("large.html")
         expect(page.locator("#count")).to_contain_text("200000 match")
         self.assertLess(page.locator("*").count(), 2000)
-        print(
-            f"opened in {page.evaluate('performance.timing.loadEventEnd - performance.timeOrigin'):.0f} ms"
-        )
+        opened = page.evaluate("performance.timing.loadEventEnd - performance.timeOrigin")
+        print(f"opened in {opened:.0f} ms")
 
 
 if __name__ == "__main__":

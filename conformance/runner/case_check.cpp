@@ -53,11 +53,13 @@ class Lane {
         prepared_(prepared),
         options_(options),
         path_(path),
-        slices_(runner, prepared, schedule,
-                {.confirm_failures = true,
-                 .thorough_faults = !options.selection.faults.empty() && schedule.is_handful(),
-                 .only_call = options.only_call},
-                options.dedup, [this](CheckedCell& checked) { finish(checked); }) {}
+        slices_(
+            runner, prepared, schedule,
+            {.confirm_failures = true,
+             .thorough_faults = !options.selection.faults.empty() && schedule.is_handful(),
+             .rebind_sparingly = schedule.level() == matrix::Level::Full && !schedule.is_handful(),
+             .only_call = options.only_call},
+            options.dedup, [this](CheckedCell& checked) { finish(checked); }) {}
 
   void check(std::size_t case_index, const matrix::Slice& slice, const Tell& tell) {
     tell_ = &tell;

@@ -87,15 +87,26 @@ class CellCheck {
 
   CheckedCell check() {
     if (cell_.backend == kReferenceBackend) return check_reference();
-    if (cell_.fault.empty()) return judge(execute({.cell = cell_, .rebind = backend_.on_device}));
+    if (cell_.fault.empty()) return judge(execute({.cell = cell_, .rebind = rebinds()}));
     const faults::Fault& fault = find_fault(cell_.fault);
     if (fault.strikes_one_call) return sweep(fault);
     return cell_.fault == kCorruptCache ? check_damaged_caches() : check_lasting_fault(0);
   }
 
  private:
-  Execution execute(const Request& request) {
+  Execution execute(Request request) {
+    // A defect can make a loop endless. The slack is for loops that only the executor has.
+    if (!cell_.defect.empty()) request.most_trips = 4 * prepared_.most_trips() + 1000;
     return runner_.execute(prepared_.workload(), request);
+  }
+
+  bool rebinds() const {
+    const auto is_off = [](const auto& flag) {
+      return (flag.first == "graph" || flag.first == "async") && flag.second == "false";
+    };
+    return backend_.on_device &&
+           !(options_.rebind_sparingly &&
+             std::any_of(effective_flags_.begin(), effective_flags_.end(), is_off));
   }
 
   reports::Result blank_result() const {

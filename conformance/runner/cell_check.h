@@ -18,6 +18,8 @@ struct CellOptions {
   bool confirm_failures = false;
   // Strike up to 1,000 calls with a fault, whatever each costs. Otherwise long runs get fewer.
   bool thorough_faults = false;
+  // Leave out the runs on device bindings unless `graph` and `async` are both on.
+  bool rebind_sparingly = false;
   // Strike just this call, from 1.
   std::optional<int> only_call;
 };

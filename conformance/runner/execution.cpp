@@ -65,7 +65,7 @@ class Attempt {
       : workload_(workload),
         request_(request),
         setup_(std::move(setup)),
-        trip_limit_(trip_limit),
+        trip_limit_(std::min(trip_limit, request.most_trips)),
         kept_(kept) {}
 
   Execution perform() {

@@ -35,6 +35,8 @@ struct Request {
   bool recover = false;
   // After the runs: repeat the first two, with inputs and outputs in new memory on the device.
   bool rebind = false;
+  // Lowers the worker's trip limit.
+  std::int64_t most_trips = INT64_MAX;
   std::string kernel_cache;
 };
 

@@ -53,6 +53,13 @@ PreparedCase::PreparedCase(Case test_case, std::int64_t trip_limit)
   has_control_flow_ = info.operators.contains("Loop") || info.operators.contains("If");
 }
 
+std::int64_t PreparedCase::most_trips() const {
+  std::int64_t most = 0;
+  for (const oracle::Expectation& expectation : expectations_)
+    most = std::max(most, expectation.trips());
+  return most;
+}
+
 void PreparedCase::judge(const std::vector<Bindings>& outputs, oracle::Precision precision,
                          reports::Result& result) {
   result.verdict = Verdict::Pass;

@@ -28,6 +28,9 @@ class PreparedCase {
   // Has a Loop or an If.
   bool has_control_flow() const { return has_control_flow_; }
 
+  // The most that the reference made in one run.
+  std::int64_t most_trips() const;
+
   // Sets the verdict, message and mismatches, from the outputs of the first runs.
   void judge(const std::vector<Bindings>& outputs, oracle::Precision precision,
              reports::Result& result);

@@ -38,16 +38,16 @@ AxisSet launch_axes(const matrix::BackendMatrix& matrix, const reports::Result& 
   return axes;
 }
 
-// Fault cells are alike if their twins without the fault were right and called the driver alike.
+// Fault cells are alike if their twins without the fault ended alike and called the driver alike.
 // A damaged cache is met before any of those calls but the loading of modules.
 std::string fault_key(const CheckedCell& twin, const std::string& fault, bool by_device) {
   const reports::Result& result = twin.result;
-  if (reports::is_failure(result.verdict)) return result.cell.label();
+
   const bool own_device = by_device || !result.cell.device.starts_with("virtual");
   const std::uint64_t calls =
       fault == kCorruptCache ? twin.execution.counters.module_loads : twin.execution.call_digest;
-  return fmt::format("{} {} {} {}", own_device ? result.cell.device : "", result.cell.defect,
-                     name_of(result.verdict), calls);
+  return fmt::format("{} {} {} {} {}", own_device ? result.cell.device : "", result.cell.defect,
+                     name_of(result.verdict), calls, result.message);
 }
 
 }  // namespace

@@ -55,7 +55,7 @@ LOCKSTEP_SEND_WHOLE(lockstep::reports::Result, case_name, cell, effective_flags,
 LOCKSTEP_SEND_WHOLE(lockstep::runner::BadCase, message)
 LOCKSTEP_SEND_WHOLE(lockstep::runner::Workload, program, runs)
 LOCKSTEP_SEND_WHOLE(lockstep::runner::Request, cell, job, explanation, at_call, recover, rebind,
-                    kernel_cache)
+                    most_trips, kernel_cache)
 LOCKSTEP_SEND_WHOLE(lockstep::runner::Execution, stop, error, recovered_from, outputs,
                     rebound_outputs, routes, notices, misconduct, flags_read, sm, counters,
                     call_digest, fault_fired, eligible_calls, defect_fired, cache_entries,
