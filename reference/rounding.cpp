@@ -51,6 +51,13 @@ double Arithmetic::sum_error(double count, double norm, double total, double ser
   return std::max(uncorrelated, correlated) + flushed;
 }
 
+double Arithmetic::one_pass_error(double count, double mean, double variance) const {
+  // That of a mean of 32 deviations. Past it, the two passes of the specification's text bind.
+  constexpr double kLargestCancellation = 1024;
+  const double cancelled = std::min(mean * mean, kLargestCancellation * variance);
+  return cancelled * (working_unit() * std::sqrt(count) + 2 * unit());
+}
+
 bool Arithmetic::sums_exactly(double magnitude, double quantum) const {
   const FloatFormat& format = format_of(working_type());
   return quantum >= format.smallest_normal && magnitude <= format.largest &&

@@ -62,6 +62,9 @@ struct Arithmetic {
   // The error of `count` terms added in any order, from the root of the sum of their squares,
   // their sum, and the error of adding them one by one in f32.
   double sum_error(double count, double norm, double total, double serial_error) const;
+  // What taking a variance as E[x²] - E[x]², as the norms' defining graphs do, may add to its
+  // error.
+  double one_pass_error(double count, double mean, double variance) const;
   // Whether every partial sum is exact, for multiples of `quantum` whose magnitudes add up to
   // `magnitude`.
   bool sums_exactly(double magnitude, double quantum) const;

@@ -41,7 +41,16 @@ std::string doubt_about(const std::string& name, const Finding& finding, const E
   return {};
 }
 
-// A loop that makes no trip never learns its scan outputs' other axes, so [0] stands for them.
+// Whether `actual` is the empty `shape`, with sizes that are not known left out or given as 0.
+bool leaves_out_sizes(const Shape& actual, const Shape& shape) {
+  const auto agree = [](std::int64_t given, std::int64_t size) {
+    return given == size || given == 0;
+  };
+  return actual == Shape{0} ||
+         std::equal(actual.begin(), actual.end(), shape.begin(), shape.end(), agree);
+}
+
+// A loop that makes no trip never learns the other axes of its scan outputs.
 bool is_unvisited_scan_output(const Graph& graph, const std::string& name, const Tensor& value) {
   if (value.rank() < 2 || value.shape()[0] != 0) return false;
   return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
@@ -110,7 +119,7 @@ struct Expectation::State {
     const std::size_t index = std::find(names().begin(), names().end(), name) - names().begin();
     const Tensor& value = outputs.at(name);
     const bool lacks_axes =
-        actual.size() == 0 && actual.rank() == 1 &&
+        actual.size() == 0 && leaves_out_sizes(actual.shape(), value.shape()) &&
         is_unvisited_scan_output(baseline.interpreter.program().graph, name, value);
     return {index,
             {name, baseline.evaluation.outputs[index], value,

@@ -132,7 +132,7 @@ TEST(Oracle, ALoopsExitIsAJump) {
 TEST(Oracle, ALoopWithNoTripNeedNotKnowItsSlicesShape) {
   expect_verdicts({{"n = i64[] 0; x = f32[2] 1; last, y = Loop(n, , x)" +
                         graph("body", "i, c, v", "w = Neg(v)", "c, w, v"),
-                    {"f32[0,2] []", "f32[0] []"},
+                    {"f32[0,2] []", "f32[0] []", "f32[0,0] []"},
                     {"f32[0,3] []", "f32[1,2] 1", "f64[0] []"}}});
 }
 

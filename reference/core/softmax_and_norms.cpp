@@ -60,10 +60,6 @@ struct Moments {
   double relative_error = 0;  // of inverse_deviation
 };
 
-// The defining graph takes the variance as E[x²] - E[x]², which cancels by this factor when the
-// mean is 32 deviations. Up to there its error is allowed, and past it the text's two passes bind.
-constexpr double kLargestCancellation = 1024;
-
 Moments moments_of(std::span<const double> x, bool centres, double epsilon,
                    const Arithmetic& stash) {
   const auto count = static_cast<double>(x.size());
@@ -78,10 +74,10 @@ Moments moments_of(std::span<const double> x, bool centres, double epsilon,
 
   const double unit = stash.unit();
   moments.mean_error = sum.error() / count + 2 * unit * std::abs(mean);
-  const double cancellation = std::min(mean * mean / variance, kLargestCancellation);
-  const double variance_error =
-      (squares.error() / count + moments.mean_error * moments.mean_error) / variance +
-      cancellation * (stash.working_unit() * std::sqrt(count) + 2 * unit);
+
+  const double variance_error = (squares.error() / count + moments.mean_error * moments.mean_error +
+                                 stash.one_pass_error(count, mean, variance)) /
+                                variance;
   const bool underflows = variance < format_of(stash.working_type()).smallest_normal;
   moments.relative_error = underflows ? kInfinity : variance_error / 2 + 3 * unit;
   return moments;

@@ -28,7 +28,9 @@ Moments moments_of(std::span<const double> elements, const Arithmetic& arithmeti
   if (!arithmetic.wants_error) return moments;
   const double unit = arithmetic.working_unit();
   moments.mean_error = sum.error() / count + unit * std::abs(moments.mean);
-  moments.variance_error = squares.error() / count + 3 * unit * moments.variance;
+  moments.variance_error =
+      squares.error() / count + 3 * unit * moments.variance +
+      Arithmetic{arithmetic.working_type()}.one_pass_error(count, moments.mean, moments.variance);
   return moments;
 }
 
@@ -91,7 +93,10 @@ DType coarsest_type(const Call& call) {
 void normalize_groups(Call& call, std::int64_t groups, std::int64_t parameters) {
   const Value& x = call.input(0);
   require_shape(call.input(1), {parameters}, "scale");
-  require_shape(call.input(2), {parameters}, "the bias"); const Lanes lanes(x.shape(), 1); const double epsilon = call.node.real("epsilon"); const Arithmetic arithmetic = call.arithmetic(coarsest_type(call));
+  require_shape(call.input(2), {parameters}, "the bias");
+  const Lanes lanes(x.shape(), 1);
+  const double epsilon = call.node.real("epsilon");
+  const Arithmetic arithmetic = call.arithmetic(coarsest_type(call));
   Inexact y = call.inexact(x.shape());
   Moments moments;
   for (std::int64_t start = 0; start < x.size(); start += lanes.inner) {
