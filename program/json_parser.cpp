@@ -44,6 +44,7 @@ class Builder {
       : document_(document), source_(source) {}
 
   JsonValue parse(std::string_view text) {
+    text_ = text;
     counted_ = reached_ = text.data();
     if (const std::size_t nul = text.find('\0'); nul != std::string_view::npos) {
       reached_ += nul;
@@ -93,7 +94,7 @@ class Builder {
     const std::string_view message = error.what();
     const std::size_t dash = message.find(" - ");
     const std::size_t start = dash != std::string_view::npos ? dash + 3 : message.find("] ") + 2;
-    refuse(fmt::format("malformed JSON: {}", message.substr(start, 200)));
+    refuse(fmt::format("malformed JSON: {}{}", message.substr(start, 200), remedy()));
   }
 
  private:
@@ -107,6 +108,18 @@ class Builder {
     line_ += static_cast<int>(std::count(counted_, reached_, '\n'));
     counted_ = reached_;
     return line_;
+  }
+
+  // For what Python's json module and hand editing often leave.
+  std::string_view remedy() const {
+    const std::string_view read = text_.substr(0, reached_ - text_.data());
+    const std::string_view rest = text_.substr(read.size());
+    if (rest.starts_with("NaN") || rest.starts_with("Inf"))
+      return R"( (write "nan", "inf" or "-inf", in quotes))";
+    const bool after_comma = read.substr(0, read.find_last_not_of(" \t\r\n") + 1).ends_with(',');
+    return after_comma && (rest.starts_with(']') || rest.starts_with('}'))
+               ? " (remove the comma before it)"
+               : "";
   }
 
   [[noreturn]] void refuse(std::string_view cause) {
@@ -149,6 +162,7 @@ class Builder {
   JsonDocument& document_;
   const std::string& source_;
   std::vector<Container> open_ = std::vector<Container>(1);
+  std::string_view text_;
   const char* reached_ = nullptr;
   const char* counted_ = nullptr;
   int line_ = 1;

@@ -153,7 +153,15 @@ Program read_program(const JsonView& json) {
     }
   }
   GraphReader(json, program.opset).read_body(json, program.graph);
-  validate(program);
+  try {
+    validate(program);
+  } catch (const InputError& error) {
+    // Nodes carry their lines into validation, and the list of outputs does not.
+    const std::string place = program.source + ": outputs: ";
+    const std::string_view message = error.what();
+    if (message.starts_with(place)) json.at("outputs").refuse(message.substr(place.size()));
+    throw;
+  }
   return program;
 }
 

@@ -81,6 +81,8 @@ TEST(Json, ErrorsGiveTheLineThePlaceAndTheCause) {
   };
   const Mistake mistakes[] = {
       {"[1, 2]}},", "[1, 2]}}", "p:5: malformed JSON"},
+      {"[1, 2]", "[1, 2,]", "remove the comma"},
+      {"[1, 2]", "[1, -Infinity]", "\"-inf\", in quotes"},
       {R"("tags")", R"("doc")", "p:2: duplicate key 'doc'"},
       {R"("constants")", R"("constnats")",
        "p:4: unknown key 'constnats' (did you mean 'constants'?)"},
@@ -108,7 +110,7 @@ TEST(Json, ErrorsGiveTheLineThePlaceAndTheCause) {
       {"f32[2]", "i32[2]", "'value' is f32 and 'limit' is i32"},
       {R"(["again", "next"])", R"(["next", "next"])", "must be a bool condition"},
       {R"(["again", "next"])", R"(["again", "again"])", "its next value 'again' is bool"},
-      {R"("outputs": ["y"])", R"("outputs": ["score"])", "outputs: unknown name 'score'"},
+      {R"("outputs": ["y"])", R"("outputs": ["score"])", "p:13: outputs: unknown name 'score'"},
       {"[1, 2]", "[1, 2, 3]",
        "p:4: constants.limit.data: f32[2] needs a list of 2 here, not a list of 3"},
       {"[1, 2]", "[1, 1e39]", "element 1 is 1e+39, which f32 cannot hold"},

@@ -198,10 +198,9 @@ int reduce_command(Options& options) {
                        counted(std::ssize(test.runs), "run"));
   };
   fmt::print("{}\n",
-             printable(fmt::format("Reduced {} to {} in {}{}: {}\n{} on {}: {}\nIt {}.\n  {}",
+             printable(fmt::format("Reduced {} to {} in {}: {}\n{} on {}: {}\nIt {}.\n  {}",
                                    size(prepared.source()), size(reduction.reduced),
-                                   counted(reduction.trials, "trial"),
-                                   reduction.ran_out_of_time ? " (stopped early)" : "", out,
+                                   counted(reduction.trials, "trial"), out,
                                    name_of(reduction.result.verdict), reduction.result.cell.label(),
                                    reduction.result.message, conditions, repro)));
   return flaky ? kDoesNotConform : kConforms;

@@ -24,6 +24,20 @@ bool is_tame(const reference::Value& value) {
                      [](double real) { return std::abs(real) <= kLargest; });
 }
 
+// Near the ends of a type's range, an interpolation is whatever its steps make it, and ONNX leaves
+// those open.
+bool interpolates(const Node& node) { return node.op == "Resize" || node.op == "GridSample"; }
+
+bool is_moderate(const Value* value) {
+  const auto is_extreme = [](double x) {
+    return std::abs(x) > 1e9 || (x != 0 && std::abs(x) < 1e-15);
+  };
+  return std::none_of(value->runs.begin(), value->runs.end(), [&](const Tensor& run) {
+    const std::vector<double> numbers = run.to_doubles();
+    return std::any_of(numbers.begin(), numbers.end(), is_extreme);
+  });
+}
+
 // Extents that are equal in every run get the same symbol.
 TensorType declared_type(const Value& value, bool all_symbolic) {
   std::vector<Dimension> dimensions;
@@ -99,6 +113,7 @@ std::vector<const Value*> Builder::operands_of(const Node& node) const {
 std::vector<std::vector<Tensor>> Builder::evaluate(Node& node) {
   const std::vector<const Value*> operands = operands_of(node);
   Program program{.opset = theme_.opset, .graph = {.nodes = {node}, .outputs = node.outputs}};
+  require(!interpolates(node) || std::all_of(operands.begin(), operands.end(), is_moderate));
   std::vector<std::string> producers;
   for (const Value* operand : operands) {
     program.graph.inputs.push_back(operand->name);

@@ -1,17 +1,19 @@
 #include "conformance/fuzz/campaign.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <set>
 
+#include "conformance/fuzz/cause.h"
 #include "conformance/fuzz/generator.h"
 #include "conformance/matrix/schedule.h"
 #include "conformance/reduce/reduce.h"
 #include "conformance/runner/pool.h"
 #include "program/files.h"
-#include "program/graph_walk.h"
 #include "program/json_value.h"
 #include "program/random.h"
 #include "reports/text.h"
@@ -40,15 +42,6 @@ reports::Cell draw_cell(const matrix::BackendMatrix& backend, Random& random) {
     }
     if (backend.space().allows(point)) return backend.cell(point);
   }
-}
-
-std::string operators_at_fault(const Graph& graph) {
-  std::vector<std::string> operators;
-  for_each_node(graph, [&](const Node& node) {
-    const bool repeated = std::find(operators.begin(), operators.end(), node.op) != operators.end();
-    if (!repeated && node.op != "Constant") operators.push_back(node.op);
-  });
-  return operators.empty() ? "no operator" : reports::join(operators, ", ");
 }
 
 std::string encode(const Finding& finding) {
@@ -97,9 +90,9 @@ class Job {
       result.flaky = !reports::is_failure(again);
       report(prepared.source(), result);
     } else if (result.verdict == Verdict::Unsupported) {
-      // A refusal that only a flag caused is no reason to avoid the operator.
       const reduce::Reduction reduction = reduce::reduce(
           runner_, prepared.source(), result, {.deadline = deadline(), .nodes_only = true});
+      // A refusal that only a flag caused is no reason to avoid the operator.
       if (reduction.result.cell.flags.empty()) steering_.avoid(reduction.reduced, 4);
     }
     return result.verdict;
@@ -112,13 +105,15 @@ class Job {
 
   // Nodes are cheap to shrink and tell a duplicate, so the rest is only for what is new.
   void report(const Case& test, const reports::Result& failure) {
-    reduce::Options how{
-        .deadline = deadline(), .attempts = failure.flaky ? 4 : 1, .nodes_only = true};
+    reduce::Options how{.deadline = deadline(),
+                        .attempts = failure.flaky ? 4 : 1,
+                        .nodes_only = true,
+                        .any_failure = true};
     reduce::Reduction reduction = reduce::reduce(runner_, test, failure, how);
     steering_.avoid(reduction.reduced, 1);
-    Finding& finding = by_rough_cause_[name(reduction).cause];
+    Finding& finding = by_rough_cause_[cause_of(reduction)];
     if (finding.cause.empty()) {
-      how.nodes_only = false;
+      how.nodes_only = how.any_failure = false;
       reduction = reduce::reduce(runner_, reduction.reduced, reduction.result, how);
       reduction.result.flaky = failure.flaky;
       finding = name(reduction);
@@ -129,22 +124,16 @@ class Job {
 
   Finding name(const reduce::Reduction& reduction) const {
     const reports::Result& result = reduction.result;
-    const Graph& graph = reduction.reduced.program.graph;
-    Finding finding{.message = result.message, .program = index_};
-    finding.title = fmt::format("{} in {} on {}", name_of(result.verdict),
-                                operators_at_fault(graph), result.cell.backend);
-    // Integer and float code are seldom the same code.
-    const bool floats = std::any_of(graph.output_types.begin(), graph.output_types.end(), is_float);
-    const bool wrong_values = !result.mismatches.empty();
-    finding.cause = fmt::format("{} {} {}", finding.title, reduce::failure_gist(result),
-                                wrong_values ? (floats ? "floats" : "integers") : "");
+    const std::string title =
+        fmt::format("{} in {} on {}", name_of(result.verdict),
+                    reports::join(operators_in(reduction.reduced), ", "), result.cell.backend);
+    Finding finding{
+        .cause = cause_of(reduction), .title = title, .message = result.message, .program = index_};
     return finding;
   }
 
   void save(reduce::Reduction reduction, Finding& finding) {
-    std::string stem = operators_at_fault(reduction.reduced.program.graph).substr(0, 80);
-    std::erase(stem, ',');
-    std::replace(stem.begin(), stem.end(), ' ', '-');
+    const std::string stem = reports::join(operators_in(reduction.reduced), "-").substr(0, 80);
     finding.path = fmt::format("{}/{}-{}-{}-{}.json", options_.folder,
                                name_of(reduction.result.verdict), stem, options_.seed, index_);
     finding.conditions = reduce::describe_conditions(runner_, reduction);
@@ -188,6 +177,8 @@ CampaignReport run_campaign(const std::vector<matrix::BackendMatrix>& backends,
   };
   runner::PoolWork work{.task_count = done.size()};
   work.perform = [&](std::size_t job, const runner::Send& send) {
+    // A backend that dies says the same thing on every step of a reduction.
+    dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
     try {
       Job(backends, options, send).run(static_cast<std::int64_t>(job));
     } catch (const std::exception& error) {

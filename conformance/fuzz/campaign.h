@@ -20,8 +20,7 @@ struct CampaignOptions {
 };
 
 struct Finding {
-  // What duplicates share: the backend, the operators left and the kind of failure.
-  std::string cause;
+  std::string cause;  // see cause_of()
   std::string title;  // "fail in Transpose, Gemm on onnxruntime"
   std::string message;
   std::string conditions;

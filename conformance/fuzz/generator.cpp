@@ -5,10 +5,15 @@
 #include <cmath>
 
 #include "conformance/fuzz/recipes.h"
+#include "conformance/reduce/graph_edits.h"
 #include "program/graph_walk.h"
 
 namespace lockstep::fuzz {
 namespace {
+
+constexpr int kBlamePerHalving = 4;
+// Something must be left to generate, even for a backend that refuses everything.
+constexpr int kMostHalvings = 10;
 
 struct Cookbook {
   std::map<std::string_view, const Recipe*> by_operator;
@@ -44,32 +49,30 @@ std::string pattern(const Node& node, std::string_view producer) {
 
 }  // namespace
 
+// A bug that shows with many neighbours is slowly blamed on the node that they share.
 void Steering::avoid(const Case& reduced, int strength) {
+  const int share = reduce::count_nodes(reduced.program.graph) == 1 ? kBlamePerHalving : 1;
   std::map<std::string, const Node*> producers;
-  std::vector<std::string> patterns;
-  const Node* last = nullptr;
   for_each_node(reduced.program.graph, [&](const Node& node) {
+    blame_[pattern(node, "")] += strength * share;
     for (const std::string& name : node.inputs) {
-      if (!name.empty() && producers.contains(name))
-        patterns.push_back(pattern(node, producers[name]->op));
+      if (name.empty() || !producers.contains(name)) continue;
+      blame_[pattern(node, producers[name]->op)] += strength * kBlamePerHalving;
     }
     for (const std::string& name : node.outputs) producers[name] = &node;
-    last = &node;
   });
-  if (patterns.empty() && last != nullptr) patterns.push_back(pattern(*last, ""));
-  for (const std::string& key : patterns) halvings_[key] += strength;
 }
 
 double Steering::chance_of_keeping(const Node& node,
                                    const std::vector<std::string>& producers) const {
-  if (halvings_.empty()) return 1;
-  const auto halvings = [&](std::string_view producer) {
-    const auto found = halvings_.find(pattern(node, producer));
-    return found == halvings_.end() ? 0 : found->second;
+  if (blame_.empty()) return 1;
+  const auto blame = [&](std::string_view producer) {
+    const auto found = blame_.find(pattern(node, producer));
+    return found == blame_.end() ? 0 : found->second;
   };
-  int most = halvings("");
-  for (const std::string& producer : producers) most = std::max(most, halvings(producer));
-  return std::ldexp(1.0, -most);
+  int most = blame("");
+  for (const std::string& producer : producers) most = std::max(most, blame(producer));
+  return std::ldexp(1.0, -std::min(most / kBlamePerHalving, kMostHalvings));
 }
 
 std::vector<std::string_view> words_of(std::string_view text) {

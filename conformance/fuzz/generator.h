@@ -18,7 +18,7 @@ class Steering {
   double chance_of_keeping(const Node& node, const std::vector<std::string>& producers) const;
 
  private:
-  std::map<std::string, int, std::less<>> halvings_;
+  std::map<std::string, int, std::less<>> blame_;
 };
 
 // A valid case of about `nodes` nodes. The same arguments give the same case.

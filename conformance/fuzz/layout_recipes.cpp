@@ -232,7 +232,9 @@ Extents small_shape(Builder& b) {
 
 const Value& one_hot(Builder& b, Call& call) {
   const std::int64_t depth = b.between(1, 5);
-  const Value& indices = indices_into(b, depth + b.between(0, 1), small_shape(b));
+  const Extents shape = small_shape(b);
+  require(!shape.empty());
+  const Value& indices = indices_into(b, depth + b.between(0, 1), shape);
   call.in(indices)
       .in(b.number(DType::I64, static_cast<double>(depth)))
       .in(b.fresh(b.type_among(call.types(2)), {2}));

@@ -101,8 +101,8 @@ Theme Theme::draw(Random& random) {
   if (random.chance(0.3)) theme.types.push_back(random.pick(kAllDTypes));
 
   for (int i = 0; i < 5; ++i) theme.sizes.emplace_back(random.pick(kSmallSizes));
-  const bool large = random.chance(0.15);
-  theme.most_elements = large ? 6000 : 400;
+  const bool large = random.chance(0.1);
+  theme.most_elements = large ? 2500 : 200;
   for (int i = 0; large && i < 2; ++i) theme.sizes[i] = random.pick(kLargeSizes);
   const bool has_empty = random.chance(0.07);
   if (has_empty) theme.sizes[3] = 0;

@@ -107,6 +107,7 @@ std::string describe_conditions(runner::Runner& runner, const Reduction& reducti
   const reports::Result& failure = reduction.result;
   if (failure.flaky) return "is flaky";
   if (failure.verdict == reports::Verdict::Timeout) return "does not end in time";
+  if (reduction.ran_out_of_time) return "was not fully reduced in the time given";
   Survey survey(runner, reduction);
   const bool on_device = !failure.cell.device.empty();
   std::vector<std::string> parts;
@@ -115,8 +116,7 @@ std::string describe_conditions(runner::Runner& runner, const Reduction& reducti
   if (std::string sms = on_device ? survey.sm_condition() : ""; !sms.empty())
     parts.push_back(std::move(sms));
   if (parts.empty())
-    return on_device ? "fails with any one flag changed, and on every SM"
-                     : "fails with any one flag changed";
+    return on_device ? "fails regardless of flags and SM" : "fails regardless of flags";
   return "fails only " + reports::join(parts, ", ");
 }
 

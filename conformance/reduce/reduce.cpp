@@ -103,7 +103,8 @@ class Reducer {
     for (int attempt = 0; attempt < options_.attempts; ++attempt) {
       ++outcome_.trials;
       reports::Result result = runner::check_cell(runner_, prepared, cell).result;
-      if (failure_gist(result) != gist_) continue;
+      if (options_.any_failure ? !is_failure(result.verdict) : failure_gist(result) != gist_)
+        continue;
       outcome_.result = std::move(result);
       return true;
     }

@@ -16,6 +16,8 @@ struct Options {
   int attempts = 1;
   // Leave attributes, shapes and values as they are.
   bool nodes_only = false;
+  // Follow any failure, not just the first: an error may only be the echo of a wrong shape.
+  bool any_failure = false;
 };
 
 struct Reduction {

@@ -52,7 +52,7 @@ bool simplify_control_flow(Shrinker& shrinker, const GraphPath& path) {
     }
   }
   if (node.op != "Loop" || node.inputs[0].ends_with("_count")) return false;
-  for (const std::int64_t trips : {0, 1, 2, 3, 8, 64}) {
+  for (const std::int64_t trips : {1, 2, 3, 8, 64, 0}) {
     if (shrinker.attempt([&](Case test) { return with_trip_count(std::move(test), path, trips); }))
       return true;
   }

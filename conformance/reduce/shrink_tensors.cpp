@@ -119,6 +119,8 @@ bool keep_range(Shrinker& shrinker, const AxisGroup& group, std::int64_t begin, 
 
 bool drop_unit_axes(Shrinker& shrinker, const AxisGroup& group) {
   return attempt_on_tensors(shrinker, [&](const std::string& name, Tensor& tensor) {
+    // A list of axes or sizes must stay a list, although the reference is lenient about it.
+    if (tensor.dtype() == DType::I64 && tensor.rank() == 1) return;
     Shape shape;
     for (std::size_t axis = 0; axis < tensor.rank(); ++axis) {
       if (!group.holds(name, tensor, axis)) shape.push_back(tensor.shape()[axis]);
