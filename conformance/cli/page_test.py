@@ -6,7 +6,11 @@ import sys
 import unittest
 
 from cli_test import CPU, DOUBLE, OUT_OF_SCOPE, WRONG, Base
-from playwright.sync_api import expect, sync_playwright
+
+try:
+    from playwright.sync_api import expect, sync_playwright
+except ImportError:
+    sync_playwright = None
 
 CHROMIUM = shutil.which("chromium")
 HOSTILE = "<img src=x onerror=alert(1)><!--<script>"
@@ -82,7 +86,7 @@ class Page(Base):
 
 
 if __name__ == "__main__":
-    if CHROMIUM is None:
-        print("These tests need Debian's chromium package.")
+    if CHROMIUM is None or sync_playwright is None:
+        print("These tests need Debian's chromium and Python's playwright.")
         sys.exit(77)
     unittest.main()
