@@ -3,6 +3,7 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
@@ -24,6 +25,11 @@ OUT_OF_SCOPE = {
 REMOVED = {("Scatter", 11), ("Upsample", 10)}
 
 
+def name_of(member: Any) -> str:
+    """The type stubs of onnx's enumerations leave out `name`."""
+    return str(member.name)
+
+
 def out_of_scope(name: str) -> str | None:
     if name == "ReverseSequence":
         return None
@@ -40,14 +46,14 @@ def operands(formals: list[OpSchema.FormalParameter], variables: list[str]) -> s
         types = enumerate(ELEMENT_TYPES.split())
         bits = sum(1 << bit for bit, name in types if f"tensor({name})" in formal.types)
         fields = [f'"{formal.name}"', str(variables.index(formal.type_str)), f"{{{bits:#x}}}"]
-        if formal.option.name != "Single":
-            fields.append(formal.option.name)
+        if name_of(formal.option) != "Single":
+            fields.append(name_of(formal.option))
         rows.append("{" + ", ".join(fields) + "}")
     return ", ".join(rows)
 
 
 def attribute(schema: OpSchema.Attribute) -> str:
-    fields = [f'"{schema.name}"', schema.type.name.capitalize()]
+    fields = [f'"{schema.name}"', name_of(schema.type).capitalize()]
     if schema.required:
         fields.append("Need::Required")
     elif schema.default_value.type:
@@ -78,7 +84,9 @@ class Arrays:
 
 def operator(schema: OpSchema, arrays: Arrays) -> str:
     variables: list[str] = []
-    attributes = (a for _, a in sorted(schema.attributes.items()) if a.type.name in ATTRIBUTE_KINDS)
+    attributes = (
+        a for _, a in sorted(schema.attributes.items()) if name_of(a.type) in ATTRIBUTE_KINDS
+    )
     prefix = f"k{schema.name}{schema.since_version}"
     inputs = operands(list(schema.inputs), variables)
     outputs = operands(list(schema.outputs), variables)

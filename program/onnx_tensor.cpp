@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+#include <google/protobuf/io/coded_stream.h>
 
 #include <charconv>
 #include <climits>
@@ -7,6 +8,7 @@
 #include "program/errors.h"
 #include "program/files.h"
 #include "program/onnx_proto.h"
+#include "program/size_limits.h"
 #include "program/tensor_type.h"
 
 namespace lockstep {
@@ -82,8 +84,12 @@ std::int64_t sparse_offset(const Tensor& indices, std::int64_t entry, const Tens
 
 void parse_message(std::string_view bytes, google::protobuf::MessageLite& message,
                    std::string_view what) {
-  if (bytes.size() > INT_MAX ||
-      !message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+  if (bytes.size() > INT_MAX) throw InputError("an ONNX file is past protobuf's limit of 2 GiB");
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  // A graph inside a graph costs three messages.
+  stream.SetRecursionLimit(3 * kMaxNesting + 16);
+  if (!message.ParseFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) {
     throw InputError(
         fmt::format("not an ONNX {}: the data is malformed, cut short or nested too deeply", what));
   }

@@ -78,6 +78,20 @@ TEST(Onnx, RefusesRecursiveAndExplodingFunctions) {
   EXPECT_THAT(error(doubling), HasSubstr("limit of 1000000 nodes"));
 }
 
+TEST(Onnx, NestsAsDeeplyAsJsonDoes) {
+  const auto nested = [](int depth) {
+    std::string body = R"("outputs": ["x"])";
+    for (int level = 0; level < depth; ++level) {
+      body = R"("outputs": ["y"], "nodes": [{"op": "If", "in": ["x"], "out": ["y"], "attrs": {
+          "else_branch": {"outputs": ["x"]}, "then_branch": {)" +
+             body + "}}}]";
+    }
+    return parse_case(R"({"lockstep": 1, "opset": 21, "inputs": {"x": "bool[]"}, )" + body + "}");
+  };
+  EXPECT_EQ(parse_onnx(encode_onnx(nested(64)), "m").runs.size(), 3U);
+  EXPECT_THAT(error_from([&] { nested(65); }), HasSubstr("limit of 64 levels"));
+}
+
 TEST(Onnx, ReadsSparseConstants) {
   const auto model = model_with(kAdd + R"(sparse_initializer { dims: [2, 2]
       values { name: "w" data_type: 1 dims: 1 float_data: 7 } indices { data_type: 7 dims: [1, 2] int64_data: [1, 0] } })");
