@@ -145,7 +145,7 @@ struct Expectation::State {
     };
     if (std::all_of(subjects.begin(), subjects.end(), is_reproduced)) return {};
     Evidence& runs = evidence_for(precision);
-    for (const Stage stage : {Stage::Probe, Stage::Sample}) {
+    for (const Stage stage : {Stage::Probe, Stage::Sample, Stage::LargerSample}) {
       if (stage < runs.first_stage()) continue;
       if (auto judgement = weigh(subjects, runs.envelopes(stage), stage)) return *judgement;
     }

@@ -175,6 +175,8 @@ TEST(Oracle, RangeAndSubnormals) {
 TEST(Oracle, OverflowInsideAnOperatorIsNotJudged) {
   expect_verdicts({
       {"a = f32[1] 3e38; y = LpNormalization(a)", {}, {}, {"f32[1] 1", "f32[1] 0"}},
+      {"a = f32[1] 1e-30; y = LpNormalization(a)", {}, {}, {"f32[1] 0"}},
+      {"a = f32[1,1,1] 1e-30; y = GlobalLpPool(a)", {}, {}, {"f32[1,1,1] 0"}},
       {"a = f32[1,1,2] 3e38; y = GlobalAveragePool(a)", {}, {}, {"f32[1,1,1] \"inf\""}},
       {"a = f32[3] [3e38, 3e38, -3e38]; y = ReduceSum(a)", {}, {}, {"f32[1] \"inf\""}},
       {"a = f32[2] 3e38; y = ReduceSum(a)", {"f32[1] \"inf\""}, {"f32[1] 3e38"}},

@@ -18,7 +18,7 @@ struct Caution {
   double spreads;
   double widening;
 };
-constexpr Caution kCautions[] = {{2, 8}, {3, 2}, {kSpreadLimit, 1}};
+constexpr Caution kCautions[] = {{2, 8}, {3, 2}, {3.5, 2}, {kSpreadLimit, 1}};
 
 // Outcomes take less room than their summary, so a few are kept as they are. That is enough for the
 // value and the probes, after which most results have passed.

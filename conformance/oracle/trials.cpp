@@ -11,6 +11,8 @@ using Choice = Perturbation::Choice;
 using Noise = Perturbation::Noise;
 
 constexpr int kSampleRuns = 8;
+// Among millions of elements, the first sample measures a few spreads far too small.
+constexpr int kLargerSampleRuns = 14;
 constexpr int kSpreadRuns = 24;
 
 // Real rounding errors repeat from trip to trip, and from one equal element to the next.
@@ -43,7 +45,7 @@ std::vector<Trial> final_trials() {
       {Role::Faint, {.scale = 0.25, .seed = 300, .rounds = true, .snaps_to_zero = true}},
       {Role::Faint, {.scale = -0.25, .seed = 300, .rounds = true}},
       {Role::Faint, {.scale = 0.01, .seed = 301, .rounds = true, .snaps_to_zero = true}}};
-  add_spread_runs(trials, kSampleRuns, kSpreadRuns);
+  add_spread_runs(trials, kLargerSampleRuns, kSpreadRuns);
 
   constexpr Perturbation kReaches[] = {
       {},
@@ -66,12 +68,14 @@ std::vector<Trial> final_trials() {
 }  // namespace
 
 std::span<const Trial> trials_of(Stage stage) {
-  static const std::array<std::vector<Trial>, 3> kTrials = [] {
+  static const std::array<std::vector<Trial>, 4> kTrials = [] {
     std::vector<Trial> probe;
     add_pair(probe, {.seed = 1, .noise = Noise::PerElement});
     std::vector<Trial> sample;
     add_spread_runs(sample, 0, kSampleRuns);
-    return std::array{probe, sample, final_trials()};
+    std::vector<Trial> larger_sample;
+    add_spread_runs(larger_sample, kSampleRuns, kLargerSampleRuns);
+    return std::array{probe, sample, larger_sample, final_trials()};
   }();
   return kTrials[static_cast<std::size_t>(stage)];
 }

@@ -27,7 +27,7 @@ struct Trial {
 };
 
 // The oracle looks harder only while it is in doubt. Only the last stage can fail a result.
-enum class Stage { Probe, Sample, Final };
+enum class Stage { Probe, Sample, LargerSample, Final };
 
 // The runs that a stage adds to those of the stages before it. They are the same everywhere.
 std::span<const Trial> trials_of(Stage stage);

@@ -156,8 +156,10 @@ void lp_normalization(Call& call) {
     for (const double x : elements) sum.add(p == 1 ? std::abs(x) : x * x);
     if (sum.value() == 0) continue;
     const double norm = p == 1 ? sum.value() : std::sqrt(sum.value());
-    const double relative = sum.error() / sum.value() / static_cast<double>(p) + arithmetic.unit() +
-                            4 * arithmetic.working_unit();
+    const bool may_vanish = sum.value() < format_of(arithmetic.working_type()).smallest_normal;
+    const double relative =
+        (may_vanish ? kInfinity : sum.error() / sum.value() / static_cast<double>(p)) +
+        arithmetic.unit() + 4 * arithmetic.working_unit();
     for (std::int64_t i = 0; i < rows.length(); ++i) {
       const double element = elements[i] / norm;
       y.set(start + i, element, std::isfinite(norm) ? relative * std::abs(element) : 0);

@@ -95,11 +95,13 @@ void lp_pool(Call& call) {
       call.node.version == 1 ? call.node.real("p") : static_cast<double>(call.node.integer("p"));
   require(p > 0, "p must be positive, not {}", p);
   const double unit = call.arithmetic().working_unit();
+  const double smallest_normal = format_of(call.arithmetic().working_type()).smallest_normal;
   output_window_sums(
       call, Pool(call), [p](double x) { return std::pow(std::abs(x), p); },
       [&](double sum, double error, std::int64_t) {
         const double norm = std::pow(sum, 1 / p);
         if (sum == 0) return std::pair(norm, 0.0);
+        if (sum < smallest_normal) return std::pair(norm, kInfinity);  // the powers may vanish
         // The exponent 1 / p is itself rounded.
         return std::pair(norm, norm * (error / sum / p + unit * (8 + std::abs(std::log(norm)))));
       });
