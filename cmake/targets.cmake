@@ -46,8 +46,10 @@ function(lockstep_library name)
     target_compile_definitions(${name}_test PRIVATE LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
     target_link_libraries(${name}_test PRIVATE ${library} ${arg_TEST} GTest::gmock_main
                                                ${LOCKSTEP_RAPIDCHECK})
+    # A DISABLED_ test is a long one, which its folder registers under that label.
     gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
-                         DISCOVERY_TIMEOUT 60 PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+                         DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES TEST_FILTER "-*DISABLED_*"
+                         PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
   endif()
 
   if(LOCKSTEP_BUILD_BENCHMARKS AND benchmarks)

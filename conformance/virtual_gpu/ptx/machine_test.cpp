@@ -145,7 +145,7 @@ TEST(Sanitizer, ReportsUseAfterFreeAndEndlessRecursion) {
 TEST(Launches, CountExactlyAndRecordTheirFootprint) {
   const Trial trial(
       "@!p0 exit; ld.global.v4.u32 {r1, r2, r3, r4}, [%a+16]; mad.wide.u32 d1, %t, 8, %b;"
-      "st.global.u32 [d1], 0; red.global.add.u32 [%a], 1; shl.b32 r1, %t, 5; st.shared.u32 [r1], "
+      "st.global.u32 [d1], r4; red.global.add.u32 [%a], 1; shl.b32 r1, %t, 5; st.shared.u32 [r1], "
       "0;");
   const Counters& counters = trial.result.counters;
   EXPECT_EQ(counters.thread_instructions, 64 * 9 + 16 * 6);
