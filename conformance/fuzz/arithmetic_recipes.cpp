@@ -105,8 +105,8 @@ const Value& conversion(Builder& b, Call& call) {
   const DType to = b.chance(0.4) ? b.type_among(kAnyType) : b.random().pick(kAllDTypes);
   if (call.op() == "CastLike") return call.in(b.fresh(to, {})).done();
   // The bits of a rounded result are not defined.
-  require(call.op() == "Cast" || (size_of(to) == size_of(x.dtype) && to != DType::Bool &&
-                                  (!is_float(x.dtype) || x.producer.empty())));
+  require(call.op() == "Cast" ||
+          (size_of(to) == size_of(x.dtype) && to != DType::Bool && !x.is_rounded()));
   return call.integer("to", onnx_code(to)).done();
 }
 

@@ -24,9 +24,11 @@ bool is_tame(const reference::Value& value) {
                      [](double real) { return std::abs(real) <= kLargest; });
 }
 
-// Near the ends of a type's range, an interpolation is whatever its steps make it, and ONNX leaves
-// those open.
-bool interpolates(const Node& node) { return node.op == "Resize" || node.op == "GridSample"; }
+// Near the ends of a type's range, these give whatever their inner steps make of it.
+bool needs_moderate_operands(const Node& node) {
+  return node.op == "Resize" || node.op == "GridSample" || node.op == "Gemm" ||
+         node.op.starts_with("Lp");
+}
 
 bool is_moderate(const Value* value) {
   const auto is_extreme = [](double x) {
@@ -113,7 +115,8 @@ std::vector<const Value*> Builder::operands_of(const Node& node) const {
 std::vector<std::vector<Tensor>> Builder::evaluate(Node& node) {
   const std::vector<const Value*> operands = operands_of(node);
   Program program{.opset = theme_.opset, .graph = {.nodes = {node}, .outputs = node.outputs}};
-  require(!interpolates(node) || std::all_of(operands.begin(), operands.end(), is_moderate));
+  require(!needs_moderate_operands(node) ||
+          std::all_of(operands.begin(), operands.end(), is_moderate));
   std::vector<std::string> producers;
   for (const Value* operand : operands) {
     program.graph.inputs.push_back(operand->name);
@@ -164,7 +167,8 @@ std::vector<const Value*> Builder::add(Node node, std::size_t output_count) {
 void Builder::enter() { scopes_.push_back({.visible_before = visible_.size()}); }
 
 const Value& Builder::parameter(std::vector<Tensor> runs) {
-  const Value& value = record("p", std::move(runs), depth());
+  Value& value = record("p", std::move(runs), depth());
+  value.producer = "Loop";
   scopes_.back().graph.inputs.push_back(value.name);
   return *visible_.emplace_back(&value);
 }

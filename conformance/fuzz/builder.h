@@ -33,10 +33,12 @@ struct Value {
   DType dtype = DType::F32;
   Extents shape;
   std::vector<Tensor> runs;
-  std::string producer;
+  std::string producer;   // empty for an input or a constant
   std::size_t depth = 0;  // of the graph that defines it
 
   std::int64_t rank() const { return std::ssize(shape); }
+  // Correct backends may differ in its last bits.
+  bool is_rounded() const { return is_float(dtype) && !producer.empty(); }
 };
 
 struct Interval {

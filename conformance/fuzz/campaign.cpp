@@ -13,6 +13,7 @@
 #include "conformance/matrix/schedule.h"
 #include "conformance/reduce/reduce.h"
 #include "conformance/runner/pool.h"
+#include "program/errors.h"
 #include "program/files.h"
 #include "program/json_value.h"
 #include "program/random.h"
@@ -69,18 +70,29 @@ class Job {
   void run(std::int64_t first) {
     for (index_ = first; index_ < options_.count && runner::Clock::now() < options_.deadline;
          index_ += options_.jobs) {
-      runner::PreparedCase prepared(
-          generate_case(options_.seed, index_, options_.nodes, steering_));
-      Random random(matrix::stable_hash(prepared.source().name, 0));
+      std::optional<runner::PreparedCase> prepared = prepare();
+      Random random(matrix::stable_hash(std::to_string(index_), options_.seed));
       std::string news(1, kProgramDone);
       for (const matrix::BackendMatrix& backend : backends_) {
-        news += static_cast<char>(check(prepared, draw_cell(backend, random)));
+        news += static_cast<char>(prepared ? check(*prepared, draw_cell(backend, random))
+                                           : Verdict::Inconclusive);
       }
       send_(news);
     }
   }
 
  private:
+  // The generator rounds after each node and a whole run does not. Once in tens of thousands of
+  // programs that changes a data-dependent shape, so that a later node no longer fits.
+  std::optional<runner::PreparedCase> prepare() const {
+    Case test = generate_case(options_.seed, index_, options_.nodes, steering_);
+    try {
+      return runner::PreparedCase(std::move(test));
+    } catch (const InputError&) {
+      return std::nullopt;
+    }
+  }
+
   Verdict check(runner::PreparedCase& prepared, const reports::Cell& cell) {
     reports::Result result = runner::check_cell(runner_, prepared, cell).result;
     if (reports::is_failure(result.verdict)) {

@@ -9,9 +9,8 @@ namespace {
 // Each node reads the one before. "A|B" is either.
 constexpr std::string_view kChains[] = {
     "Transpose Transpose|Reshape|MatMul|Gemm",
-    "Transpose "
-    "Add|Relu|Softmax|ReduceSum|ReduceMax|ArgMax|Concat|Split|Slice|Pad|Tile|Squeeze|Unsqueeze|"
-    "Where|Gather Transpose",
+    "Transpose Add|Relu|Softmax|ReduceSum|ReduceMax|ArgMax|Where|Gather Transpose",
+    "Transpose Concat|Split|Slice|Pad|Tile|Squeeze|Unsqueeze Transpose",
     "Transpose Cast MatMul",
     "MatMul|Gemm Add|Mul|Div|Sum|Transpose|Relu Relu|Gelu|Sigmoid|LeakyRelu|Add",
     "Mul|Div MatMul Mul|Div",
@@ -19,9 +18,8 @@ constexpr std::string_view kChains[] = {
     "Pad Conv|MaxPool|AveragePool",
     "Cast Cast Cast|Add|Where",
     "Relu|Clip|Max|Min Clip|Relu|Min|QuantizeLinear",
-    "QuantizeLinear DequantizeLinear "
-    "MatMul|Add|Relu|Transpose|Reshape|MaxPool|Sigmoid|Concat|Softmax|Identity QuantizeLinear "
-    "DequantizeLinear",
+    "QuantizeLinear DequantizeLinear MatMul|Add|Relu|Sigmoid|Softmax QuantizeLinear",
+    "DequantizeLinear Transpose|Reshape|MaxPool|Concat|Identity QuantizeLinear DequantizeLinear",
     "Equal|Less|Greater Not Where",
     "Div|Reciprocal Mul|Div",
     "Add|Sub|Mul|Div Add|Sub|Mul|Div",

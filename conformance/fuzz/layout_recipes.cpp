@@ -290,18 +290,21 @@ const Value& by_coordinates(Builder& b, Call& call) {
   return call.in(b.fresh(x.dtype, updates)).set("reduction", scatter_reduction(b, x)).done();
 }
 
-const Value& non_zero(Builder&, Call& call) {
-  call.take(1);
-  return call.done();
+// A shape must not hang on the last bits of a result, so the threshold is no round number.
+const Value& selected(Builder& b, const Value& x) {
+  return x.dtype == DType::Bool ? x : apply(b, "Greater", {&x, &b.number(x.dtype, 0.3)});
+}
+
+const Value& non_zero(Builder& b, Call& call) {
+  const Value& x = b.pick(call.types(0), 1);
+  return call.in(x.is_rounded() ? selected(b, x) : x).done();
 }
 
 const Value& compress(Builder& b, Call& call) {
   const Value& x = call.take(1);
   if (b.chance(0.3)) {
     const Value& flat = apply(b, "Reshape", {&x, &b.integers({-1})});
-    return call
-        .in(x.dtype == DType::Bool ? flat : apply(b, "Greater", {&flat, &b.number(x.dtype, 0)}))
-        .done();
+    return call.in(selected(b, flat)).done();
   }
   const Extent size = x.shape[call.axis_of(x)];
   return call.in(b.fresh(DType::Bool, {b.chance(0.8) ? size : b.between(0, size.least())})).done();
@@ -310,7 +313,7 @@ const Value& compress(Builder& b, Call& call) {
 const Value& unique(Builder& b, Call& call) {
   const Value& x = call.take(1);
   // Whether two rounded results are equal is not defined.
-  require(!is_float(x.dtype) || x.producer.empty());
+  require(!x.is_rounded());
   if (b.chance(0.4)) call.axis_of(x);
   return call.toggle("sorted").done(b.between(1, 4));
 }

@@ -78,7 +78,9 @@ class ResidentWriter {
   void share_state(const plan::Plan& plan, const plan::Step& loop) {
     const std::set<BufferId> outside = seen_outside(plan, loop);
     const plan::Footprint footprint = plan::footprint_of(loop);
-    const auto is_written = [&](BufferId id) { return std::ranges::count(footprint.writes, id) > 0; };
+    const auto is_written = [&](BufferId id) {
+      return std::ranges::count(footprint.writes, id) > 0;
+    };
     std::vector<BufferId> candidates = footprint.reads;
     std::ranges::stable_sort(candidates, {}, [&](BufferId id) {
       return std::pair(!is_written(id), source_.module().buffer(id).byte_size());
@@ -89,8 +91,10 @@ class ResidentWriter {
       if (used + buffer.byte_size() > kSharedBytes) continue;
       used += buffer.byte_size() + kPackBytes;
       const std::string name = shared_[id] = fmt::format("shared{}", shared_.size());
+      // NVRTC widens three aligned loads into one of four, so the array ends on a whole pack.
+      const auto pack = static_cast<std::int64_t>(kPackBytes / size_of(buffer.dtype));
       source_.line("__shared__ __align__(16) {} {}[{}];", stored_type(buffer.dtype), name,
-                   buffer.size);
+                   (buffer.size + pack - 1) / pack * pack);
       if (!outside.contains(id)) continue;
       const std::string each = fmt::format(
           "#pragma unroll 1\nfor (u32 i = threadIdx.x; i < {}; i += {})", buffer.size, threads_);
@@ -171,7 +175,8 @@ class ResidentWriter {
 
 }  // namespace
 
-std::optional<std::int64_t> resident_block_size(const ModuleSource& module, const plan::Step& step) {
+std::optional<std::int64_t> resident_block_size(const ModuleSource& module,
+                                                const plan::Step& step) {
   const std::int64_t points = points_of(module, step);
   if (points > kMostPointsInLoop || buffer_count(step) > kMostBuffers) return std::nullopt;
   return block_size_for(points);
