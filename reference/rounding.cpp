@@ -68,36 +68,63 @@ void Sum::track(double term) {
   if (!std::isfinite(term)) return;
   ++count_;
   squares_ += term * term;
-  magnitude_ += std::abs(term);
-  may_overflow_ = magnitude_ > format_of(arithmetic_.working_type()).largest;
+  (term > 0 ? gains_ : losses_) += std::abs(term);
+  may_overflow_ = gains_ + losses_ > format_of(arithmetic_.working_type()).largest;
   quantum_ = std::min(quantum_, lowest_bit(term));
   serial_ += static_cast<float>(term);
   // The worst so far, since the drift can cancel by luck in this order and not in another.
   serial_error_ = std::max(serial_error_, std::abs(serial_ - total_));
 }
 
+double Sum::extreme_over(double divisor) const {
+  const double quotient = shrunk_total_ / divisor / kShrink;
+  // The terms of the other sign may overflow to the other infinity.
+  const double opposed = shrunk_total_ > 0 ? losses_ : gains_;
+  const bool may_clash = opposed > format_of(arithmetic_.working_type()).largest;
+  return std::isinf(quotient) && may_clash ? NAN : quotient;
+}
+
 double Sum::error_as_result() const {
-  const bool may_flush = magnitude_ < format_of(arithmetic_.working_type()).smallest_normal;
-  if (count_ <= 1) return may_flush ? magnitude_ / 2 : 0;
-  if (arithmetic_.sums_exactly(magnitude_, quantum_)) return 0;
-  const bool has_both_signs = std::abs(total_) < magnitude_;
-  if (may_overflow_ && has_both_signs) return std::numeric_limits<double>::infinity();
+  const double magnitude = gains_ + losses_;
+  const bool may_flush = magnitude < format_of(arithmetic_.working_type()).smallest_normal;
+  if (count_ <= 1) return may_flush ? magnitude / 2 : 0;
+  if (arithmetic_.sums_exactly(magnitude, quantum_)) return 0;
+  const bool cancels = std::abs(value()) < magnitude;
+  if (may_overflow_ && cancels) return std::numeric_limits<double>::infinity();
   // The squares of f64 terms can leave its range.
-  const double norm = std::isnormal(squares_) ? std::sqrt(squares_) : magnitude_;
+  const double norm = std::isnormal(squares_) ? std::sqrt(squares_) : magnitude;
   return arithmetic_.sum_error(count_, norm, total_, serial_error_);
+}
+
+void Product::add(double factor) {
+  int of_factor = 0;
+  int carry = 0;
+  fraction_ = std::frexp(fraction_ * std::frexp(factor, &of_factor), &carry);
+  exponent_ += of_factor + carry;
+  if (arithmetic_.wants_error && factor != 0) track(std::abs(factor));
+}
+
+double Product::value() const {
+  // The other factors may vanish before they meet an infinite one.
+  const bool underflows = lowest_ < format_of(arithmetic_.working_type()).smallest_normal;
+  return std::isinf(fraction_) && underflows ? NAN : std::scalbln(fraction_, exponent_);
 }
 
 double Product::error_as_result() const {
   const FloatFormat& format = format_of(arithmetic_.working_type());
-  const double magnitude = std::abs(total_);
+  const double magnitude = std::abs(value());
   const bool overflows = highest_ > format.largest;
   const bool underflows = lowest_ < format.smallest_normal;
   // Part of the product leaves the range, in some orders, where the whole does not.
   if (overflows && (underflows || magnitude <= format.largest)) return INFINITY;
   if (underflows && magnitude >= format.smallest_normal) return INFINITY;
-  if (count_ <= 1 || significands_ <= 1 / format.unit) return 0;
+  if (count_ <= 1) return 0;
+  // A subnormal partial product has few digits, and the later factors magnify what it lost.
+  const double lost =
+      underflows ? std::min(magnitude, highest_ * format.smallest * std::sqrt(count_) / 2) : 0;
+  if (significands_ <= 1 / format.unit) return lost;
   // Equal factors can round the same way each time.
-  return format.unit * magnitude * (std::sqrt(count_) + count_ / 8);
+  return lost + format.unit * magnitude * (std::sqrt(count_) + count_ / 8);
 }
 
 void Product::track(double magnitude) {

@@ -94,20 +94,22 @@ class Sum {
 
   void add(double term) {
     total_ += term;
+    shrunk_total_ += term * kShrink;
     if (arithmetic_.wants_error && term != 0) track(term);
   }
   // Adds term(x) for each element.
   template <typename Term>
   void add_each(std::span<const double> elements, Term term) {
     if (!arithmetic_.wants_error) {
-      total_ += fold(elements, 0, std::plus{}, term);
-      return;
+      const double part = fold(elements, 0, std::plus{}, term);
+      if (std::isfinite(part)) return add(part);
     }
     for (const double x : elements) add(term(x));
   }
-  double value() const {
-    // The finite terms may overflow to the other infinity.
-    return may_overflow_ && std::isinf(total_) && arithmetic_.type != DType::F64 ? NAN : total_;
+  double value() const { return over(1); }
+  // The quotient can be in range where the sum is not.
+  double over(double divisor) const {
+    return std::isfinite(total_) ? total_ / divisor : extreme_over(divisor);
   }
   // Zero if every order is exact. Infinite if any may overflow, since what an operator goes on to
   // compute from the sum is then undefined.
@@ -118,13 +120,19 @@ class Sum {
   double error_as_result() const;
 
  private:
+  // No sum of finite terms overflows at this scale.
+  static constexpr double kShrink = 0x1p-64;
+
   void track(double term);
+  double extreme_over(double divisor) const;
 
   Arithmetic arithmetic_;
   double total_ = 0;
+  double shrunk_total_ = 0;
   double count_ = 0;
   double squares_ = 0;
-  double magnitude_ = 0;
+  double gains_ = 0;   // the finite terms above zero
+  double losses_ = 0;  // the magnitudes of those below
   double quantum_ = std::numeric_limits<double>::infinity();
   float serial_ = 0;
   double serial_error_ = 0;
@@ -136,12 +144,8 @@ class Product {
  public:
   explicit Product(const Arithmetic& arithmetic) : arithmetic_(arithmetic) {}
 
-  void add(double factor) {
-    total_ *= factor;
-    if (arithmetic_.wants_error && factor != 0) track(std::abs(factor));
-  }
-  double value() const { return total_; }
-
+  void add(double factor);
+  double value() const;
   double error_as_result() const;
 
  private:
@@ -151,7 +155,9 @@ class Product {
   void track(double magnitude);
 
   Arithmetic arithmetic_;
-  double total_ = 1;
+  // Kept apart, so that no partial product leaves the range of f64.
+  double fraction_ = 1;
+  long exponent_ = 0;
   double count_ = 0;
   double significands_ = 1;
   double rising_ = 1;

@@ -75,6 +75,8 @@ struct Envelope {
   Census census;
   // Most elements are so ill-conditioned that later stages will find the same.
   bool is_hopeless = false;
+  // Noise leaves it no shape at all, as when a node's operands no longer fit.
+  bool may_be_undefined = false;
   // Noise changes the shape, between these two if the rank stays.
   bool shape_varies = false;
   bool rank_varies = false;

@@ -176,6 +176,12 @@ Judgement Expectation::judge_against(const Bindings& actual, const Bindings& exp
   return state_->judge(actual, expect, rounded, precision);
 }
 
+bool Expectation::may_be_refused(Precision precision) {
+  const std::vector<Envelope>& envelopes = state_->evidence_for(precision).envelopes(Stage::Final);
+  return std::any_of(envelopes.begin(), envelopes.end(),
+                     [](const Envelope& envelope) { return envelope.may_be_undefined; });
+}
+
 std::vector<float> Expectation::relative_errors(const std::string& output, const Tensor& actual,
                                                 Precision precision, const Tensor* expected,
                                                 bool rounded) {

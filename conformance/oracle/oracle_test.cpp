@@ -183,6 +183,67 @@ TEST(Oracle, OverflowInsideAnOperatorIsNotJudged) {
   });
 }
 
+TEST(Oracle, TheReferencesOwnOrderDoesNotOverflowInF64) {
+  expect_verdicts({
+      {"a = f64[3] [1e308, 1e308, -1e308]; y = ReduceSum(a)",
+       {},
+       {},
+       {"f64[1] 1e308", "f64[1] \"inf\""}},
+      {"a = f64[2] 1e308; y = ReduceSum(a)",
+       {"f64[1] \"inf\""},
+       {"f64[1] 1e308", "f64[1] \"nan\""}},
+      {"a = f64[2] 1e308; y = ReduceMean(a)", {}, {}, {"f64[1] 1e308", "f64[1] \"inf\""}},
+      {"a = f64[] 1e308; y = Mean(a, a)", {}, {}, {"f64[] 1e308"}},
+      {"a = f64[1,1,2] 1e308; y = GlobalAveragePool(a)", {}, {}, {"f64[1,1,1] 1e308"}},
+      {"a = f64[1,1,3] [1e308, 1e308, \"-inf\"]; y = GlobalAveragePool(a)",
+       {"f64[1,1,1] \"-inf\"", "f64[1,1,1] \"nan\""},
+       {"f64[1,1,1] \"inf\"", "f64[1,1,1] 0"}},
+      {"a = f64[3] [\"inf\", 1e308, 1e308]; y = ReduceSum(a)",
+       {"f64[1] \"inf\""},
+       {"f64[1] \"nan\""}},
+      {"a = f64[3] [1e-200, 1e-200, 1e200]; y = ReduceProd(a)",
+       {},
+       {},
+       {"f64[1] 1e-200", "f64[1] 0"}},
+  });
+}
+
+TEST(Oracle, APartialProductMayUnderflow) {
+  expect_verdicts({
+      {"a = f32[3] [1.1754944e-38, 0.001, 100]; y = ReduceProd(a)",
+       {"f32[1] 1.175494e-39", "f32[1] 1.175549e-39", "f32[1] 0"},
+       {"f32[1] 1.18e-39"}},
+      {"a = f32[3] [1e-30, 1e-30, \"inf\"]; y = ReduceProd(a)",
+       {"f32[1] \"inf\"", "f32[1] \"nan\""},
+       {"f32[1] 0"}},
+      {"a = f32[2] [1e-30, \"inf\"]; y = ReduceProd(a)", {"f32[1] \"inf\""}, {"f32[1] \"nan\""}},
+  });
+}
+
+TEST(Oracle, WhatCancelsToZeroMayLeaveATraceAtAPole) {
+  expect_verdicts({
+      {"a = f32[2,1] [0, 2]; d = DFT(a); m = Abs(d); y = Log(m)",
+       {"f32[2,2] [0.6931472, \"-inf\", 0.6931472, \"-inf\"]",
+        "f32[2,2] [0.6931472, \"-inf\", 0.6931472, -35.9]"},
+       {"f32[2,2] [0.7, \"-inf\", 0.6931472, -35.9]"}},
+      {"a = f32[2] [2, -2]; s = ReduceSum(a); y = Log(s)", {"f32[1] \"-inf\""}, {"f32[1] -35.9"}},
+  });
+}
+
+TEST(Oracle, OnlyAShapeThatRoundingDecidesExcusesARefusal) {
+  const auto may_be_refused = [](const std::string& first, const std::string& last) {
+    const std::string statements =
+        "a = f32[4] [" + first +
+        ", 1, 1, 0]; b = f32[] 10; k = f32[] 7;"
+        "two = i64[2] 1; p = Mul(a, b); g = GreaterOrEqual(p, k); n = NonZero(g);" +
+        last;
+    return Expectation(snippet::program(statements), {}).may_be_refused();
+  };
+  EXPECT_TRUE(may_be_refused("0.7", "s = Add(n, two); y = Neg(s)"));
+  EXPECT_FALSE(may_be_refused("0.6", "s = Add(n, two); y = Neg(s)"));
+  EXPECT_FALSE(may_be_refused("0.7", "y = Neg(n)"));
+}
+
 TEST(Oracle, HalfTypesSkipRoundingsButNotCasts) {
   expect_verdicts({
       {"a = f16[2] [2048, 4]; b = f16[] 1; s = Add(a, b); y = Mul(s, a)",

@@ -75,7 +75,7 @@ double Tally::centre(std::int64_t index) const {
 
 void Tally::add(const Value& outcome, Role role) {
   if (outcome.shape_is_free()) {
-    shapes_.shape_varies = shapes_.rank_varies = all_become_free_ = true;
+    shapes_.shape_varies = shapes_.rank_varies = shapes_.may_be_undefined = true;
     return;
   }
   if (outcome.shape() != value_.shape()) return record_shape(outcome.shape());
@@ -89,7 +89,7 @@ void Tally::add(const Value& outcome, Role role) {
 
 Tally::Element Tally::element_at(std::int64_t index) const {
   Element element = earlier_.empty() ? Element{} : earlier_[index];
-  element.becomes_free |= all_become_free_;
+  element.becomes_free |= shapes_.may_be_undefined;
   for (const auto& [outcome, role] : recent_) {
     if (outcome.is_free(index)) {
       element.becomes_free = true;

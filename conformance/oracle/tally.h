@@ -60,7 +60,6 @@ class Tally {
   double typical_magnitude_;
   std::vector<Element> earlier_;
   std::vector<std::pair<reference::Value, Role>> recent_;
-  bool all_become_free_ = false;
   int spread_runs_ = 0;
   Envelope shapes_;
 };

@@ -14,6 +14,8 @@ constexpr int kSampleRuns = 8;
 // Among millions of elements, the first sample measures a few spreads far too small.
 constexpr int kLargerSampleRuns = 14;
 constexpr int kSpreadRuns = 24;
+// As a share of an f32 allowance, what two steps of cancellation in f64 leave.
+constexpr double kTrace = 0x1p-82;
 
 // Real rounding errors repeat from trip to trip, and from one equal element to the next.
 constexpr std::array kNoises = {Noise::PerElement, Noise::Fresh, Noise::PerNode, Noise::Fresh};
@@ -45,6 +47,11 @@ std::vector<Trial> final_trials() {
       {Role::Faint, {.scale = 0.25, .seed = 300, .rounds = true, .snaps_to_zero = true}},
       {Role::Faint, {.scale = -0.25, .seed = 300, .rounds = true}},
       {Role::Faint, {.scale = 0.01, .seed = 301, .rounds = true, .snaps_to_zero = true}}};
+  // What cancels to zero may instead leave a trace far below its allowance, which a pole shows.
+  for (const double scale : {kTrace, -kTrace}) {
+    trials.push_back(
+        {Role::Faint, {.scale = scale, .seed = 302, .ignores_range = Choice::Everywhere}});
+  }
   add_spread_runs(trials, kLargerSampleRuns, kSpreadRuns);
 
   constexpr Perturbation kReaches[] = {

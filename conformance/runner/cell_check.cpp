@@ -139,6 +139,11 @@ class CellCheck {
     if (execution.stop != Stop::Finished && !excused && result.verdict != Verdict::Fail) {
       result.verdict = verdict_for(execution.stop);
       result.message = execution.error;
+      if (may_be_due_to_rounding(execution, {.tf32_products = result.judged_as_tf32})) {
+        result.verdict = Verdict::Inconclusive;
+        result.message =
+            "rounding can change a shape, so this refusal may be right: " + execution.error;
+      }
     }
     if (backend_.on_device && execution.stop == Stop::Finished) {
       const auto breach =
@@ -158,6 +163,14 @@ class CellCheck {
         result.counters = main_counters(execution.counters);
     }
     return {std::move(result), std::move(execution)};
+  }
+
+  // An outside backend has only one kind of error, for bad shapes too.
+  bool may_be_due_to_rounding(const Execution& execution, oracle::Precision precision) const {
+    const Stop refusal = backend_.built_in ? Stop::BadInput : Stop::BackendError;
+    const std::size_t run = execution.outputs.size();
+    return execution.stop == refusal && run < prepared_.source().runs.size() &&
+           prepared_.expectation(run).may_be_refused(precision);
   }
 
   void judge_rebound(const std::vector<Bindings>& outputs, reports::Result& result) const {

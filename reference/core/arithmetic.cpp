@@ -213,7 +213,7 @@ void sum_or_mean(Call& call, bool is_mean) {
         partial_squares += sum.value() * sum.value();
       }
     }
-    const double result = sum.value() / divisor;
+    const double result = sum.over(divisor);
     double error = ((is_mean ? sum.error() : sum.error_as_result()) +
                     chain_unit * std::sqrt(partial_squares)) /
                    divisor;

@@ -51,7 +51,7 @@ Estimate real_sum_square(Reals row, const Arithmetic& arithmetic) {
 Estimate real_mean(Reals row, const Arithmetic& arithmetic) {
   const Sum sum = sum_of(row, arithmetic, std::identity{});
   const auto count = static_cast<double>(row.size());
-  const double mean = sum.value() / count;
+  const double mean = sum.over(count);
   return {mean, sum.error() / count + division_error(arithmetic, sum.value(), count, mean)};
 }
 

@@ -186,6 +186,10 @@ std::vector<T> einsum_elements(const Call& call, const Equation& equation, Read 
 void einsum(Call& call) {
   const Equation equation(call);
   const Shape shape = equation.shape_of(equation.result);
+  // A sum of no terms is 0, whatever the other operands hold.
+  for (std::size_t i = 0; i < call.input_count(); ++i) {
+    if (call.input(i).size() == 0) return call.output(call.zeros(shape));
+  }
   if (call.input(0).is_float()) {
     const Estimates elements = einsum_elements<Estimate>(call, equation, [&](const Value& value) {
       return estimates_of(value, 0, value.size(), call.arithmetic());

@@ -65,7 +65,7 @@ void output_window_sums(Call& call, const Pool& pool, Term term, Finish finish) 
         [&](std::int64_t, std::int64_t out, std::int64_t in) { sums[out].add(term(x[in])); });
     for (std::int64_t out = 0; out < pool.outputs; ++out) {
       const double error = arithmetic.wants_error ? sums[out].error() : 0;
-      const auto [element, element_error] = finish(sums[out].value(), error, out);
+      const auto [element, element_error] = finish(sums[out], error, out);
       y.set(plane * pool.outputs + out, element, element_error);
     }
   }
@@ -82,11 +82,12 @@ void average_pool(Call& call) {
   const double unit = call.arithmetic().working_unit();
   output_window_sums(
       call, pool, [](double x) { return x; },
-      [&](double sum, double error, std::int64_t out) {
+      [&](const Sum& sum, double error, std::int64_t out) {
         const double count = counts[out];
         if (count == 0) return std::pair(0.0, kInfinity);
         const bool is_exact = error == 0 && lowest_bit(count) == count;
-        return std::pair(sum / count, is_exact ? 0 : (error + 3 * unit * std::abs(sum)) / count);
+        const double mean = sum.over(count);
+        return std::pair(mean, is_exact ? 0 : error / count + 3 * unit * std::abs(mean));
       });
 }
 
@@ -98,7 +99,8 @@ void lp_pool(Call& call) {
   const double smallest_normal = format_of(call.arithmetic().working_type()).smallest_normal;
   output_window_sums(
       call, Pool(call), [p](double x) { return std::pow(std::abs(x), p); },
-      [&](double sum, double error, std::int64_t) {
+      [&](const Sum& powers, double error, std::int64_t) {
+        const double sum = powers.value();
         const double norm = std::pow(sum, 1 / p);
         if (sum == 0) return std::pair(norm, 0.0);
         if (sum < smallest_normal) return std::pair(norm, kInfinity);  // the powers may vanish

@@ -136,6 +136,12 @@ class Contraction {
 
   explicit Contraction(LabelSizes sizes) : sizes_(std::move(sizes)) {}
 
+  Shape shape_of(const Labels& labels) const {
+    Shape shape;
+    for (const std::size_t label : labels) shape.push_back(sizes_.at(label));
+    return shape;
+  }
+
   // Lays the axes out as `order`. Repeated labels give a diagonal, and size 1 broadcasts.
   Value arrange(const Term& term, const Labels& order) const {
     const Shape from = row_major_strides(term.value.shape());
@@ -186,12 +192,6 @@ class Contraction {
     return result;
   }
 
-  Shape shape_of(const Labels& labels) const {
-    Shape shape;
-    for (const std::size_t label : labels) shape.push_back(sizes_.at(label));
-    return shape;
-  }
-
   Value matrices(const Term& term, const Labels& batch, const Labels& rows,
                  const Labels& columns) const {
     const Shape matrix = {element_count(shape_of(rows)), element_count(shape_of(columns))};
@@ -205,6 +205,11 @@ class Contraction {
 Value einsum(const Call& call) {
   const Equation equation = parse_equation(call);
   const Contraction contraction(equation.sizes);
+  // With no terms the sum is 0. Taking an infinite factor out of it would make it NaN.
+  if (std::any_of(call.operands.begin(), call.operands.end(),
+                  [](Value x) { return x.size() == 0; })) {
+    return filled(call.builder, call[0].dtype(), contraction.shape_of(equation.output), 0);
+  }
   const auto term = [&](std::size_t index) -> Contraction::Term {
     // Narrow integers wrap to the same result in i32.
     const Value value = call[index];
