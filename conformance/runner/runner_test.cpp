@@ -159,6 +159,20 @@ TEST(Cell, CatchesEachWayToGoWrongOnTheHost) {
                  Verdict::Timeout, "--timeout");
 }
 
+TEST(Cell, ARefusalIsInconclusiveWhereRoundingDecidesAShape) {
+  constexpr char kCount[] = R"({"lockstep": 1, "opset": 21, "inputs": {"x": "f32[3]"},
+    "constants": {"ten": {"type": "f32[]", "data": 10}, "seven": {"type": "f32[]", "data": 7},
+                  "pair": {"type": "i64[2]", "data": 1}},
+    "nodes": [{"op": "Mul", "in": ["x", "ten"], "out": ["p"]},
+              {"op": "GreaterOrEqual", "in": ["p", "seven"], "out": ["g"]},
+              {"op": "NonZero", "in": ["g"], "out": ["n"]},
+              {"op": "Add", "in": ["n", "pair"], "out": ["y"]}], "outputs": ["y"],
+    "runs": [{"inputs": {"x": {"type": "f32[3]", "data": [0.7, 1, 1]}}}]})";
+  expect_verdict(check_wrong(kCount, {}, behave), Verdict::Inconclusive, "do not broadcast");
+  const Misdeed broken = [](Honest&, Context&) { throw BackendError("no"); };
+  expect_verdict(check_wrong(kCount, {}, broken), Verdict::Error, "no");
+}
+
 TEST(Cell, AFailureThatDoesNotRepeatIsFlakyAndStillAFailure) {
   const ScratchFolder folder;
   const Misdeed once = afterwards([&](Context& context) {

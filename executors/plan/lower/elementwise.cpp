@@ -42,6 +42,17 @@ Value variadic(const Call& call) {
   return result;
 }
 
+// A library's power can be an ULP short of a whole number, and cutting that would lose 1.
+Value integer_to_real_power(Value base, Value exponent) {
+  const Value real = apply(ScalarOp::Pow, cast(base, DType::F64), exponent);
+  const Value nearest = round(real);
+  const Value mended = where(abs(real - nearest) < abs(real) * 0x1p-50, nearest, real);
+  const Value is_whole = equal(floor(exponent), exponent) & (abs(exponent) < 0x1p62);
+  const Value exact =
+      apply(ScalarOp::Pow, cast(base, DType::I64), cast(where(is_whole, exponent, 0), DType::I64));
+  return where(is_whole, exact, cast(mended, DType::I64));
+}
+
 Value power(const Call& call) {
   const Value base = call[0];
   const Value exponent = second_operand(call);
@@ -49,6 +60,9 @@ Value power(const Call& call) {
     const Value factor = broadcast(widen(base), broadcast_shapes(base.shape(), exponent.shape()));
     if (fixed->as_double(0) == 2) return square(factor);
     if (fixed->as_double(0) == 3) return square(factor) * factor;
+  }
+  if (is_integer(base.dtype()) && is_float(exponent.dtype())) {
+    return integer_to_real_power(base, cast(exponent, DType::F64));
   }
   // Mixed types meet in one that holds both.
   DType common = base.dtype();
