@@ -87,7 +87,7 @@ constexpr Defect kDefects[] = {
            {.machine = ptx::kSinglePrecisionF64}),
     defect("approximate-math", "f32 division, roots and exponentials keep 12 bits.",
            {.machine = ptx::kApproximateMath}),
-    
+
     defect("truncated-f16", "Conversions to f16 round toward zero.",
            {.machine = ptx::kTruncatedF16}),
     defect("truncated-bf16", "Conversions to bf16 round toward zero.",
@@ -99,8 +99,9 @@ constexpr Defect kDefects[] = {
     // Code generation.
     defect("ignored-nan", "Floating-point comparisons, minima and maxima overlook NaN.",
            {.machine = ptx::kIgnoredNan}),
-    defect("dropped-clip-bound", "The upper bound of a clip to 6, as in ReLU6, is lost.",
-           {.ptx_pattern = R"(setp[.a-z]*\.f32[^;]*(0f40C00000);)", .ptx_replacement = "0f7F800000"}),
+    defect(
+        "dropped-clip-bound", "The upper bound of a clip to 6, as in ReLU6, is lost.",
+        {.ptx_pattern = R"(setp[.a-z]*\.f32[^;]*(0f40C00000);)", .ptx_replacement = "0f7F800000"}),
     // Integers and indices.
     defect("narrow-int64", "64-bit products and quotients keep 32 bits.",
            {.machine = ptx::kNarrowInt64}),

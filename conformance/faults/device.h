@@ -30,7 +30,8 @@ struct RealGpu {
   int driver_version = 0;
 };
 
-// Empty without a driver. Asks a child process, as a process that called cuInit cannot fork workers.
+// Empty without a driver. Asks a child process, as a process that called cuInit cannot fork
+// workers.
 std::vector<RealGpu> real_gpus();
 
 }  // namespace lockstep::faults

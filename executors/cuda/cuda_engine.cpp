@@ -112,7 +112,9 @@ class CudaEngine : public plan::Engine {
 
  private:
   LoopPolicy policy_for(const plan::Plan& plan, const Flags& flags) const {
-    return std::ranges::any_of(plan.steps, is_control_flow) ? choose_loop_policy(device_->sm(), flags) : LoopPolicy{};
+    return std::ranges::any_of(plan.steps, is_control_flow)
+               ? choose_loop_policy(device_->sm(), flags)
+               : LoopPolicy{};
   }
 
   Schedule schedule_of(const plan::Plan& plan, const LoopPolicy& policy, const Flags& flags) const {

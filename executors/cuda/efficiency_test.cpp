@@ -176,13 +176,20 @@ TEST(Efficiency, AJacobiTripWithItsConvergenceTestIsAtMostTwoKernels) {
 TEST(Efficiency, BenchmarkLoopsLaunchFewKernelsATripAndSpillNothing) {
   // The most launches in a trip, without `resident_loops` and with it.
   const std::tuple<const char*, const char*, std::size_t, std::size_t> loops[] = {
-      {"jacobi", "32", 2, 0},           {"jacobi", "512", 2, 2},
-      {"conjugate_gradients", "64", 2, 0}, {"conjugate_gradients", "1024", 2, 2},
-      {"newton", "256", 1, 0},          {"newton", "262144", 1, 1},
-      {"k_means", "256", 6, 0},         {"k_means", "16384", 6, 6},
-      {"contact_solver", "128", 6, 0},  {"contact_solver", "8192", 6, 6},
-      {"lstm", "16", 4, 0},             {"lstm", "256", 4, 2},
-      {"greedy_decoding", "32", 18, 0}, {"greedy_decoding", "256", 18, 11}};
+      {"jacobi", "32", 2, 0},
+      {"jacobi", "512", 2, 2},
+      {"conjugate_gradients", "64", 2, 0},
+      {"conjugate_gradients", "1024", 2, 2},
+      {"newton", "256", 1, 0},
+      {"newton", "262144", 1, 1},
+      {"k_means", "256", 6, 0},
+      {"k_means", "16384", 6, 6},
+      {"contact_solver", "128", 6, 0},
+      {"contact_solver", "8192", 6, 6},
+      {"lstm", "16", 4, 0},
+      {"lstm", "256", 4, 2},
+      {"greedy_decoding", "32", 18, 0},
+      {"greedy_decoding", "256", 18, 11}};
   Rig rig(90);
   for (const auto& [name, size, most, most_resident] : loops) {
     const Case test_case =

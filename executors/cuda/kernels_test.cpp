@@ -44,13 +44,14 @@ class PlanMaker {
 
   // Up to three sweeps: each reduction is of the points plus the one before it.
   void add_rows() {
-    const DType dtype = random_.pick(Types{DType::F32, DType::F32, DType::I32, DType::F64, DType::I8});
+    const DType dtype =
+        random_.pick(Types{DType::F32, DType::F32, DType::I32, DType::F64, DType::I8});
     plan::Kernel kernel;
     do {
       kernel.domain = shape({2, 3, 5, 32, 40, 130}, random_.between(0, 2));
       kernel.outer_rank = kernel.domain.size();
-      for (const std::int64_t size : shape({2, 7, 12, 64, 100, 768, 3001, 4096, 20000, 40002},
-                                           random_.chance(0.8) ? 1 : 2)) {
+      for (const std::int64_t size :
+           shape({2, 7, 12, 64, 100, 768, 3001, 4096, 20000, 40002}, random_.chance(0.8) ? 1 : 2)) {
         kernel.domain.push_back(size);
       }
     } while (element_count(kernel.domain) > 130'000);
@@ -106,8 +107,8 @@ class PlanMaker {
     const std::int64_t size = outer * length * inner;
     const DType summed = random_.pick(Types{DType::F32, DType::I64, DType::I16});
     add(plan::Scan{input(summed, size), output(summed, size), ScalarOp::Add, outer, length, inner});
-    add(plan::Sort{input(random_.pick(kAllDTypes), outer * length), output(DType::I64, outer * length),
-                   length, random_.chance(0.5)});
+    add(plan::Sort{input(random_.pick(kAllDTypes), outer * length),
+                   output(DType::I64, outer * length), length, random_.chance(0.5)});
 
     const BufferId mask = input(DType::Bool, size);
     inputs.back().host.set_int64(size - 1, 1);
@@ -175,9 +176,9 @@ class PlanMaker {
 
   BufferId input(DType dtype, std::int64_t size) {
     const bool is_signed = is_float(dtype) || is_signed_integer(dtype);
-    const Sizes values =
-        uniform_tensor(DType::I32, {size}, is_signed ? -3 : 0, dtype == DType::Bool ? 1 : 3, random_)
-            .to_int64s();
+    const Sizes values = uniform_tensor(DType::I32, {size}, is_signed ? -3 : 0,
+                                        dtype == DType::Bool ? 1 : 3, random_)
+                             .to_int64s();
     inputs.push_back(plan::Operand::on_host(Tensor::from_integers(dtype, {size}, values)));
     return buffer(Buffer::Kind::Input, dtype, size, inputs.size() - 1);
   }
@@ -201,15 +202,17 @@ class PlanMaker {
 
   static int map(plan::Kernel& kernel, ScalarOp op, int left, int right) {
     const DType dtype = kernel.instructions[left].dtype;
-    return push(kernel, {.kind = Kind::Map, .dtype = dtype, .op = op, .operands = {left, right, -1}});
+    return push(kernel,
+                {.kind = Kind::Map, .dtype = dtype, .op = op, .operands = {left, right, -1}});
   }
 
   void store(plan::Kernel& kernel, int value) {
     const Instruction& stored = kernel.instructions[value];
     Shape shape = kernel.domain;
-    if (stored.per_row) std::fill(shape.begin() + std::ptrdiff_t(kernel.outer_rank), shape.end(), 1);
-    kernel.stores.push_back(
-        {output(stored.dtype, element_count(shape)), plan::row_major(shape), value, stored.per_row});
+    if (stored.per_row)
+      std::fill(shape.begin() + std::ptrdiff_t(kernel.outer_rank), shape.end(), 1);
+    kernel.stores.push_back({output(stored.dtype, element_count(shape)), plan::row_major(shape),
+                             value, stored.per_row});
   }
 
   void add(decltype(plan::Step::work) work) { plan.steps.push_back({std::move(work), "step"}); }
@@ -286,8 +289,8 @@ TEST(Gemm, DescribesTheRowMajorProductInColumnMajorTerms) {
       EXPECT_EQ(blas.offset + batch * blas.batch_stride +
                     (blas.transposed ? column + row * blas.leading_dimension
                                      : row + column * blas.leading_dimension),
-                ours.access.offset + batch * strides.front() + column * strides[strides.size() - 2] +
-                    row * strides.back());
+                ours.access.offset + batch * strides.front() +
+                    column * strides[strides.size() - 2] + row * strides.back());
     };
     expect_transpose(gemm->a, product.right, gemm->m, gemm->k);
     expect_transpose(gemm->b, product.left, gemm->k, gemm->n);

@@ -88,7 +88,8 @@ TEST(Replay, ConstantsAreUploadedOnceForAllShapes) {
       "nodes": [{"op": "MatMul", "in": ["x", "w"], "out": ["y"]}])");
   Rig rig(90);
   const auto executable = rig.compile(test_case);
-  for (const std::int64_t rows : {1, 2, 3}) run_checked(*executable, test_case, random_rows(rows, 1));
+  for (const std::int64_t rows : {1, 2, 3})
+    run_checked(*executable, test_case, random_rows(rows, 1));
   EXPECT_THAT(rig.counters().bytes_to_device, AllOf(testing::Gt(20000), testing::Lt(24000)));
 }
 
@@ -99,7 +100,8 @@ TEST(Replay, EveryMixOfGraphAndAsyncRunsTheSameKernels) {
     for (const bool async : {true, false}) {
       Rig rig(90);
       const auto executable = rig.compile(
-          test_case, {fmt::format("graph={}", graph), fmt::format("async={}", async), "fuse=false"});
+          test_case,
+          {fmt::format("graph={}", graph), fmt::format("async={}", async), "fuse=false"});
       const Context context = run_checked(*executable, test_case);
       const faults::Observations seen = rig.session.observe();
       EXPECT_THAT(seen.routes, testing::ElementsAre(graph ? "cuda-graph" : "stream"));
@@ -194,8 +196,8 @@ TEST(Threads, ShareOneExecutable) {
 
 TEST(Faults, AtEachCallGiveAnErrorLeakNothingAndLeaveAWorkingRun) {
   const Case test_case = suite_case("examples/halve_until_small");
-  for (const std::string fault :
-       {"out-of-memory", "compile-failure", "instantiate-failure", "launch-failure", "device-lost"}) {
+  for (const std::string fault : {"out-of-memory", "compile-failure", "instantiate-failure",
+                                  "launch-failure", "device-lost"}) {
     for (const char* flag : {"graph=true", "device_loops=false", "graph=false"}) {
       for (int call = 0, calls = 1; call < calls; ++call) {
         SCOPED_TRACE(fmt::format("{} at call {} with {}", fault, call, flag));
@@ -232,13 +234,15 @@ Case product_of(std::string_view type) {
 
 TEST(Gates, EachTakesItsNativeRouteFromItsLineAndItsFallbackBelow) {
   const auto one_node = [](std::string_view type, std::string_view node) {
-    return make_case(fmt::format(
-        R"("inputs": {{"x": "{}"}}, "nodes": [{{"out": ["y"], {}}}], "outputs": ["y"])", type, node));
+    return make_case(
+        fmt::format(R"("inputs": {{"x": "{}"}}, "nodes": [{{"out": ["y"], {}}}], "outputs": ["y"])",
+                    type, node));
   };
   const std::map<std::string_view, std::pair<Case, const char*>> programs = {
       {"device-loops", {suite_case("examples/nested_loops"), "cudaGraphSetConditional"}},
       {"bf16-conversion",
-       {one_node("f32[9]", R"("op": "Cast", "in": ["x"], "attrs": {"to": 16})"), "cvt.rn.bf16.f32"}},
+       {one_node("f32[9]", R"("op": "Cast", "in": ["x"], "attrs": {"to": 16})"),
+        "cvt.rn.bf16.f32"}},
       {"bf16-arithmetic", {one_node("bf16[9]", R"("op": "Mul", "in": ["x", "x"])"), "mul.rn.bf16"}},
       {"warp-reduction", {one_node("f32[300]", R"("op": "ReduceMax", "in": ["x"])"), "redux.sync"}},
       {"f16-matmul", {product_of("f16"), "f32.f16.f16.f32"}},
@@ -291,7 +295,8 @@ TEST(KernelCache, MakesADamagedEntryAgainAndSurvivesAnUnusableFolder) {
   EXPECT_EQ(get(folder.path), image);
   EXPECT_EQ(made, 1);
   const std::string whole = read_file(entry);
-  for (const std::string& damaged : {std::string(), whole.substr(0, 35), whole + "x", "x" + whole}) {
+  for (const std::string& damaged :
+       {std::string(), whole.substr(0, 35), whole + "x", "x" + whole}) {
     write_file_atomically(entry, damaged);
     EXPECT_EQ(get(folder.path), image);
     EXPECT_EQ(read_file(entry), whole);
@@ -310,9 +315,7 @@ TEST(KernelCache, StaysWithinItsLimitsUnderThreadsAndLeavesOtherFilesAlone) {
       EXPECT_EQ(cache.get({letter}, [&] { return image; }), image);
     }
   };
-  {
-    const std::jthread threads[] = {std::jthread(fill), std::jthread(fill)};
-  }
+  { const std::jthread threads[] = {std::jthread(fill), std::jthread(fill)}; }
   cache.get("last", [] { return std::string(168, '.'); });
   EXPECT_EQ(list_folder(folder.path).size(), 5 + 1);
   EXPECT_EQ(read_file(folder.path + "/weights.bin").size(), 5000);

@@ -95,7 +95,8 @@ class Scheduler {
 
     TaskList list;
     for (std::span<const plan::Step> rest = steps; !rest.empty();) {
-      const SmallSteps small = joins_small_steps() ? leading_small_steps(module_, rest) : SmallSteps{};
+      const SmallSteps small =
+          joins_small_steps() ? leading_small_steps(module_, rest) : SmallSteps{};
       const auto group = rest.first(std::max<std::size_t>(small.count, 1));
       rest = rest.subspan(group.size());
       list.add(group, group.size() == 1 ? work_in_body(group[0])
@@ -106,7 +107,8 @@ class Scheduler {
 
   // Where a body is too large for one block, a trip can still do with fewer launches.
   bool joins_small_steps() const {
-    return control_flow() == ControlFlow::Resident && device_bodies_ > 0 && !module_.resident_threads;
+    return control_flow() == ControlFlow::Resident && device_bodies_ > 0 &&
+           !module_.resident_threads;
   }
 
   template <typename WorkOf>

@@ -72,7 +72,8 @@ RowLayout across_rows(std::int64_t rows, std::int64_t length,
   // gets its blocks by splitting rows.
   const bool has_few_blocks = !resident && rows < kMultiprocessors * kWarpSize &&
                               rows * length > kMostPointsInOneSweep && rows * length <= 1 << 22;
-  const std::int64_t columns = std::min(power_of_two_at_least(rows), has_few_blocks ? 8 : kWarpSize);
+  const std::int64_t columns =
+      std::min(power_of_two_at_least(rows), has_few_blocks ? 8 : kWarpSize);
   const std::int64_t lanes = power_of_two_at_least(ceil_div(length, kLongestSerialRow));
   const std::int64_t threads =
       resident.value_or(std::clamp(columns * lanes, kWarpSize, kBlockSize));
@@ -126,7 +127,8 @@ std::string across_warps(ModuleSource& module, const RowLayout& layout, ScalarOp
         __shared__ u64 words[kWords];
         return words;
       })");
-  code.line("auto* of_warp = ({} (*)[{}]){}<{}>();", computed_type(dtype), columns, scratch, warps * columns);
+  code.line("auto* of_warp = ({} (*)[{}]){}<{}>();", computed_type(dtype), columns, scratch,
+            warps * columns);
   code.line("const int lane = threadIdx.x % 32, column = lane % {};", columns);
   code.text("if (lane == column) of_warp[threadIdx.x / 32][column] = x;\n__syncthreads();");
   if (columns == 1) {
@@ -165,7 +167,8 @@ RowLayout choose_row_layout(const ModuleSource& module, const plan::Kernel& kern
       length * layout.rows_per_block() > most_points) {
     layout.lanes = kBlockSize / layout.rows_per_block();
     layout.threads = kBlockSize;
-    const std::int64_t to_fill = std::min(ceil_div(packs, layout.lanes), ceil_div(2 * kMultiprocessors, blocks));
+    const std::int64_t to_fill =
+        std::min(ceil_div(packs, layout.lanes), ceil_div(2 * kMultiprocessors, blocks));
     layout.parts = std::clamp(ceil_div(packs, layout.lanes * kPacksPerThread), to_fill,
                               ceil_div(2 * kBusyThreads / kBlockSize, blocks));
   }
