@@ -59,6 +59,10 @@ struct Arithmetic {
   DType working_type() const { return type == DType::F64 ? type : DType::F32; }
   double unit() const { return format_of(type).unit; }
   double working_unit() const { return format_of(working_type()).unit; }
+  // An operator's inner step, made infinite if the type cannot hold it.
+  double overflowed(double step) const {
+    return std::abs(step) > format_of(type).largest ? round_to(type, step) : step;
+  }
   // The error of `count` terms added in any order, from the root of the sum of their squares,
   // their sum, and the error of adding them one by one in f32.
   double sum_error(double count, double norm, double total, double serial_error) const;

@@ -183,6 +183,33 @@ TEST(Oracle, OverflowInsideAnOperatorIsNotJudged) {
   });
 }
 
+TEST(Oracle, ANormMayOverflowBeforeItsBiasIsAdded) {
+  const std::string operands = "b = f32[1] \"inf\"; s = f32[1] 3e38;";
+  expect_verdicts({
+      {operands + "a = f32[3] [0, 0, -6]; y = LayerNormalization(a, s, b)",
+       {"f32[3] \"inf\"", "f32[3] [\"inf\", \"inf\", \"nan\"]"},
+       {"f32[3] \"nan\""}},
+      {operands + "a = f32[1,1,3] [0, 0, -6]; y = InstanceNormalization(a, s, b)",
+       {"f32[1,1,3] \"inf\"", "f32[1,1,3] [\"inf\", \"inf\", \"nan\"]"},
+       {"f32[1,1,3] \"-inf\""}},
+  });
+}
+
+TEST(Oracle, ScatteredUpdatesMayOverflowInAnyOrder) {
+  const std::string scatter = "i = i64[3] 0; y = ScatterElements(a, i, u) \"reduction\": \"add\"";
+  expect_verdicts({
+      {"a = f32[1] 1; u = f32[3] [3e38, 3e38, \"-inf\"];" + scatter,
+       {"f32[1] \"-inf\"", "f32[1] \"nan\""},
+       {"f32[1] \"inf\""}},
+      {"a = f64[1] 1; u = f64[3] [1e308, 1e308, \"-inf\"];" + scatter,
+       {"f64[1] \"-inf\"", "f64[1] \"nan\""},
+       {"f64[1] \"inf\""}},
+      {"a = f32[1] 1; u = f32[3] [3e38, 1, \"-inf\"];" + scatter,
+       {"f32[1] \"-inf\""},
+       {"f32[1] \"nan\""}},
+  });
+}
+
 TEST(Oracle, TheReferencesOwnOrderDoesNotOverflowInF64) {
   expect_verdicts({
       {"a = f64[3] [1e308, 1e308, -1e308]; y = ReduceSum(a)",

@@ -65,7 +65,7 @@ Moments moments_of(std::span<const double> x, bool centres, double epsilon,
   const auto count = static_cast<double>(x.size());
   Sum sum(stash);
   if (centres) sum.add_each(x, std::identity{});
-  const double mean = sum.value() / count;
+  const double mean = sum.over(count);
   Sum squares(stash);
   squares.add_each(x, [mean](double element) { return (element - mean) * (element - mean); });
   const double variance = squares.value() / count + epsilon;
@@ -99,9 +99,10 @@ void normalize(Call& call, bool centres) {
   const DType stash_type = dtype_from_onnx(call.node.integer("stash_type"));
   require(is_float(stash_type), "stash_type must be a float type");
   const Arithmetic stash = call.arithmetic(stash_type);
+  const Arithmetic own = call.arithmetic();
   // The operand is rounded on its way into a narrower stash, and the result on its way back.
   const double unit_in = stash.unit() > format_of(x.dtype()).unit ? stash.unit() : 0;
-  const double unit_out = std::max(format_of(x.dtype()).unit, call.arithmetic().unit());
+  const double unit_out = std::max(format_of(x.dtype()).unit, own.unit());
 
   Inexact y = unwritten(call, x.shape());
   // Empty rows can be any number, at no cost.
@@ -131,6 +132,7 @@ void normalize(Call& call, bool centres) {
       const double centred_error = mean_error + unit_in * std::abs(elements[i]) +
                                    (relative_error + unit_out) * std::abs(elements[i] - mean);
       y.error[start + i] = centred_error * inverse * std::abs(scales[i]);
+      results[i] = own.overflowed((elements[i] - mean) * inverse * scales[i]) + biases[i];
     }
     if (!row_is_free && !scale.has_free() && !bias.has_free()) continue;
     for (std::int64_t i = 0; i < rows.length(); ++i) {

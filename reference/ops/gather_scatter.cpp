@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/ops/estimate.h"
 #include "reference/ops/families.h"
 #include "reference/ops/support.h"
 
@@ -137,13 +138,15 @@ T combined(Call& call, Reduction reduction, T left, T right) {
 }
 
 // Updates arrive in any order, and an atomic one rounds to the declared type each time.
-double reduction_error(const Arithmetic& arithmetic, Reduction reduction,
-                       const std::vector<double>& terms, double result) {
+Estimate reduced(const Arithmetic& arithmetic, Reduction reduction,
+                 const std::vector<double>& terms) {
   const double roundings = std::sqrt(static_cast<double>(terms.size() - 2));
   if (reduction == Reduction::Mul) {
     Product product(arithmetic);
     for (const double term : terms) product.add(term);
-    return product.error_as_result() + roundings * arithmetic.unit() * std::abs(result);
+    const double result = product.value();
+    return {result, arithmetic,
+            product.error_as_result() + roundings * arithmetic.unit() * std::abs(result)};
   }
   Sum sum(arithmetic);
   double magnitude = 0;
@@ -151,8 +154,9 @@ double reduction_error(const Arithmetic& arithmetic, Reduction reduction,
     sum.add(term);
     magnitude += std::abs(term);
   }
-  return sum.error_as_result() +
-         (is_half(arithmetic.type) ? roundings * arithmetic.unit() * magnitude : 0);
+  const double atomic_error =
+      is_half(arithmetic.type) ? roundings * arithmetic.unit() * magnitude : 0;
+  return {sum.value(), arithmetic, sum.error_as_result() + atomic_error};
 }
 
 void output_reduced(Call& call, const Value& updates, const Blocks& blocks, Reduction reduction) {
@@ -177,7 +181,11 @@ void output_reduced(Call& call, const Value& updates, const Blocks& blocks, Redu
 
   Inexact inexact = call.inexact(data.shape());
   inexact.value = std::move(result);
-  if (!inexact.error.empty()) {
+  // An infinity or a NaN may be due to this order alone.
+  const auto is_finite = [&](const auto& move) {
+    return std::isfinite(inexact.value.reals()[move.first]);
+  };
+  if (!inexact.error.empty() || !std::all_of(moves.begin(), moves.end(), is_finite)) {
     std::sort(moves.begin(), moves.end());
     for (auto move = moves.begin(); move != moves.end();) {
       const std::int64_t to = move->first;
@@ -185,9 +193,7 @@ void output_reduced(Call& call, const Value& updates, const Blocks& blocks, Redu
       for (; move != moves.end() && move->first == to; ++move) {
         terms.push_back(updates.reals()[move->second]);
       }
-      const double element = inexact.value.reals()[to];
-      if (!std::isfinite(element)) continue;
-      inexact.error[to] = reduction_error(call.arithmetic(), reduction, terms, element);
+      store(inexact, to, reduced(call.arithmetic(), reduction, terms));
     }
   }
   call.output(std::move(inexact));

@@ -21,7 +21,7 @@ Moments moments_of(std::span<const double> elements, const Arithmetic& arithmeti
   const auto count = static_cast<double>(elements.size());
   Sum sum(arithmetic);
   for (const double x : elements) sum.add(x);
-  Moments moments{.mean = sum.value() / count};
+  Moments moments{.mean = sum.over(count)};
   Sum squares(arithmetic);
   for (const double x : elements) squares.add((x - moments.mean) * (x - moments.mean));
   moments.variance = squares.value() / count;
@@ -47,6 +47,7 @@ void standardize(const double* x, std::int64_t count, const Moments& moments, do
   const double unit = arithmetic.working_unit();
   const double relative = 2 * arithmetic.unit() + 3 * unit + moments.variance_error / variance / 2;
   for (std::int64_t i = 0; i < count; ++i) {
+    values[i] = arithmetic.overflowed((x[i] - moments.mean) * factor) + bias;
     if (!std::isfinite(values[i])) continue;
     y.error[to + i] =
         std::abs(factor) * (relative * std::abs(x[i] - moments.mean) + moments.mean_error +

@@ -100,7 +100,11 @@ void decode_fused(Statement& s) {
 
 void decode_divide(Statement& s) {
   const Type type = s.take_type(kF32 | kF64);
-  const auto by_reciprocal = [](float a, float b) { return a * flush_subnormal(1 / b); };
+  // A subnormal divisor is scaled up first, or its reciprocal could overflow. fmodf relies on it.
+  const auto by_reciprocal = [](float a, float b) {
+    const float scale = std::abs(b) < 0x1p-126F ? 0x1p24F : 1;
+    return a * scale * flush_subnormal(1 / (b * scale));
+  };
   const bool approximate = type == kF32 && s.take_any({"approx", "full"}) == 0;
   arithmetic(s, type, 2,
              approximate ? vectorized<float, float>(by_reciprocal)

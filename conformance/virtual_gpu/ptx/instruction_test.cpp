@@ -121,6 +121,7 @@ TEST(Instructions, Floats) {
       {"mul.sat.f32 r0, r1, r2", {f(NAN), f(1)}, 0},
       {"fma.rn.f32x2 d0, d1, d1, d1", {f(2) << 32 | f(3)}, f(6) << 32 | f(12)},
       {"div.approx.f32 r0, r1, r2", {f(0x1p127F), f(0x1p127F)}, 0},
+      {"div.approx.f32 r0, r1, r2", {f(0x1p-126F), f(0x1p-128F)}, f(4)},
       {"div.full.f32 r0, r1, r2", {f(0x1p127F), f(0x1p127F)}, f(1)},
       {"rcp.approx.ftz.f64 d0, d1", {d(3)}, 0x3FD5555500000000},
       {"rsqrt.approx.f32 r0, r1", {f(-0.0F)}, f(-INFINITY)},
