@@ -11,13 +11,13 @@ FlagSpec boolean(std::string name, bool on, std::string summary) {
           .values = {usual, on ? "false" : "true"}};
 }
 
-FlagSpec valued(std::string name, FlagKind kind, std::vector<std::string> values,
+FlagSpec valued(std::string name, FlagKind kind, const std::vector<std::string>& values,
                 std::string summary) {
   return {.name = std::move(name),
           .kind = kind,
           .default_value = values.front(),
           .summary = std::move(summary),
-          .values = std::move(values)};
+          .values = values};
 }
 
 FlagSpec with(FlagSpec spec, std::string FlagSpec::*field, std::string value) {

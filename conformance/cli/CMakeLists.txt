@@ -28,6 +28,8 @@ if(LOCKSTEP_BUILD_TESTS)
   foreach(group Guides Installed Packages Fetched Workflow Slurm)
     lockstep_program_test(${group} package_test.py ${group})
   endforeach()
+  # What links the installed libraries needs the sanitizers that they were built with.
+  set_property(TEST cli.Installed APPEND PROPERTY ENVIRONMENT "CXXFLAGS=${CMAKE_CXX_FLAGS}")
   set_tests_properties(cli.FullSuite cli.Packages cli.Fetched PROPERTIES LABELS long)
   set_tests_properties(cli.Page cli.Workflow cli.Slurm PROPERTIES LABELS download)
 endif()

@@ -149,8 +149,9 @@ void take(void* tile, const void* buffer, Index size, const Index* positions, In
 }
 
 void positions(Index* tile, Index first, const Block& block) {
-  const auto [rows, columns, row_step, step] = block;
-  for (Index row = 0; row < rows; ++row, tile += columns, first += row_step) {
+  const Index columns = block.columns;
+  const Index step = block.column_step;
+  for (Index row = 0; row < block.rows; ++row, tile += columns, first += block.row_step) {
 #pragma omp simd
     for (Index i = 0; i < columns; ++i) tile[i] = first + i * step;
   }

@@ -93,7 +93,7 @@ T power(T base, T exponent) {
 template <std::integral To, std::floating_point From>
 LOCKSTEP_INLINE To truncated(From x) {
   using Limits = std::numeric_limits<To>;
-  constexpr From kPastLargest = static_cast<From>(Limits::max() / 2 + 1) * 2;
+  constexpr From kPastLargest = static_cast<From>((Limits::max() >> 1) + 1) * 2;
   const bool fits = (x >= static_cast<From>(Limits::min())) & (x < kPastLargest);
   const To beyond = x > 0 ? Limits::max() : x < 0 ? Limits::min() : To{0};
   return fits ? static_cast<To>(fits ? x : From{0}) : beyond;

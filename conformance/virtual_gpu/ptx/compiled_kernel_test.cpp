@@ -26,15 +26,13 @@ class CompiledKernels : public testing::TestWithParam<int> {
 INSTANTIATE_TEST_SUITE_P(Sm, CompiledKernels, testing::ValuesIn(sms_to_test()),
                          testing::PrintToStringParamName());
 
-#define LOCKSTEP_MATHS(X)                                                                      \
-  X(sin(x))                                                                                    \
-  X(cos(x))                                                                                    \
-  X(tan(x))                                                                                    \
-  X(exp(x))                                                                                    \
-  X(expm1(x)) X(log(x)) X(log1p(x)) X(log2(x)) X(tanh(x)) X(sinh(x)) X(asin(x)) X(atan2(x, y)) \
-      X(asinh(x)) X(acosh(x)) X(erf(x)) X(erfc(x)) X(cbrt(x)) X(sqrt(x)) X(pow(x, y))          \
-          X(fmod(x, y)) X(remainder(x, y)) X(hypot(x, y)) X(x / y) X(round(x)) X(rint(x))      \
-              X(ceil(x)) X(fmax(x, y)) X(tgamma(x))
+// clang-format off
+#define LOCKSTEP_MATHS(X) \
+  X(sin(x)) X(cos(x)) X(tan(x)) X(exp(x)) X(expm1(x)) X(log(x)) X(log1p(x)) X(log2(x)) \
+  X(tanh(x)) X(sinh(x)) X(asin(x)) X(atan2(x, y)) X(asinh(x)) X(acosh(x)) X(erf(x)) X(erfc(x)) \
+  X(cbrt(x)) X(sqrt(x)) X(pow(x, y)) X(fmod(x, y)) X(remainder(x, y)) X(hypot(x, y)) X(x / y) \
+  X(round(x)) X(rint(x)) X(ceil(x)) X(fmax(x, y)) X(tgamma(x))
+// clang-format on
 
 template <class T>
 void check_maths(TestDevice& device, const char* kernel) {
