@@ -176,10 +176,7 @@ Value Builder::constant(Tensor tensor) {
     }
     state_->by_storage.emplace(tensor.bytes(), graph_.size());
   }
-  return add({.kind = Kind::Constant,
-              .dtype = tensor.dtype(),
-              .shape = tensor.shape(),
-              .constant = std::move(tensor)});
+  return add(constant_primitive(std::move(tensor)));
 }
 
 Value Builder::scalar(DType dtype, double value) {

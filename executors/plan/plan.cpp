@@ -33,7 +33,9 @@ Footprint footprint_of(const Step& step) {
 }
 
 Operand Operand::on_host(Tensor tensor) {
-  return {.dtype = tensor.dtype(), .shape = tensor.shape(), .host = std::move(tensor)};
+  Operand operand{tensor.dtype(), tensor.shape()};
+  operand.host = std::move(tensor);
+  return operand;
 }
 
 void RunState::count_trips(std::int64_t count) {

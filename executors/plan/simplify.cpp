@@ -77,6 +77,15 @@ std::optional<Access> simplify_to_index(const PrimitiveGraph& graph, ScalarOp op
   return range.lowest >= 0 && range.lowest < range.highest ? left : std::nullopt;
 }
 
+Primitive constant_primitive(Tensor tensor) {
+  Primitive value{.kind = PrimitiveKind::Constant,
+                  .dtype = tensor.dtype(),
+                  .shape = tensor.shape(),
+                  .is_constant = true};
+  value.constant = std::move(tensor);
+  return value;
+}
+
 const Tensor* uniform_constant(const PrimitiveGraph& graph, ValueId id) {
   while (graph[id].kind == PrimitiveKind::View) id = graph[id].operands[0];
   const Primitive& value = graph[id];

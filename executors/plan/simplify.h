@@ -7,6 +7,8 @@
 
 namespace lockstep::plan {
 
+Primitive constant_primitive(Tensor tensor);
+
 // The one-element constant that fills this value, if it is one or a view of one.
 const Tensor* uniform_constant(const PrimitiveGraph& graph, ValueId id);
 

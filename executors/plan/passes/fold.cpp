@@ -6,6 +6,7 @@
 #include "executors/plan/passes/liveness.h"
 #include "executors/plan/passes/pipeline.h"
 #include "executors/plan/silent_run.h"
+#include "executors/plan/simplify.h"
 
 namespace lockstep::plan {
 namespace {
@@ -64,7 +65,7 @@ std::vector<Tensor> evaluate(const PrimitiveGraph& graph, const std::vector<Valu
     value.scope = 0;
     value.group = 0;
     for (ValueId& operand : value.operands) operand = renumbered(operand);
-    if (value.kind == Kind::Input) replace_with_constant(part, part.size() - 1, input(value));
+    if (value.kind == Kind::Input) value = constant_primitive(input(value));
   }
   std::vector<Operand> outputs;
   for (const ValueId id : values) {
@@ -79,14 +80,6 @@ std::vector<Tensor> evaluate(const PrimitiveGraph& graph, const std::vector<Valu
   std::vector<Tensor> tensors;
   for (Operand& output : outputs) tensors.push_back(std::move(output.host));
   return tensors;
-}
-
-void replace_with_constant(PrimitiveGraph& graph, ValueId id, Tensor tensor) {
-  graph[id] = {.kind = Kind::Constant,
-               .dtype = tensor.dtype(),
-               .shape = tensor.shape(),
-               .constant = std::move(tensor),
-               .is_constant = true};
 }
 
 void fold_constants(PrimitiveGraph& graph, const Engine& host) {
@@ -108,7 +101,7 @@ void fold_constants(PrimitiveGraph& graph, const Engine& host) {
   if (frontier.empty()) return;
   std::vector<Tensor> tensors = evaluate(graph, frontier, host);
   for (std::size_t i = 0; i < frontier.size(); ++i) {
-    replace_with_constant(graph, frontier[i], std::move(tensors[i]));
+    graph[frontier[i]] = constant_primitive(std::move(tensors[i]));
   }
 }
 

@@ -16,8 +16,6 @@ std::vector<Tensor> evaluate(const PrimitiveGraph& graph, const std::vector<Valu
                              const Engine& host,
                              const std::function<Tensor(const Primitive&)>& input = {});
 
-void replace_with_constant(PrimitiveGraph& graph, ValueId id, Tensor tensor);
-
 // Computes what follows from constants alone, unless storing it would take much more memory.
 void fold_constants(PrimitiveGraph& graph, const Engine& host);
 

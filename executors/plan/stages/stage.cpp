@@ -48,7 +48,7 @@ class StageMaker final : public ValueSource {
   Tensor known(Value value) override {
     if (graph()[value.id()].is_constant) {
       Tensor folded = evaluate(graph(), {value.id()}, host_).front();
-      replace_with_constant(graph(), value.id(), folded);
+      graph()[value.id()] = constant_primitive(folded);
       return folded;
     }
     if (guard_sources_of(value.id())) {
