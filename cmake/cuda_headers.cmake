@@ -16,3 +16,9 @@ find_program(LOCKSTEP_PTXAS ptxas HINTS ${cuda_roots} PATH_SUFFIXES bin)
 add_library(lockstep_cuda_headers INTERFACE)
 target_include_directories(lockstep_cuda_headers SYSTEM
                            INTERFACE $<BUILD_INTERFACE:${LOCKSTEP_CUDA_INCLUDE_DIR}>)
+
+# For tests that call NVRTC themselves. It opens its builtins by name, and unlike a RUNPATH, a
+# program's RPATH also serves the libraries that it loads.
+add_library(lockstep_linked_nvrtc INTERFACE)
+target_link_libraries(lockstep_linked_nvrtc INTERFACE ${LOCKSTEP_NVRTC})
+target_link_options(lockstep_linked_nvrtc INTERFACE LINKER:--disable-new-dtags)

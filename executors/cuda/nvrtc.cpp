@@ -40,6 +40,17 @@ SharedLibrary open_library() {
   return SharedLibrary({LOCKSTEP_NVRTC_HINT, "libnvrtc.so.13", "libnvrtc.so.12"});
 }
 
+// NVRTC opens this library by its bare name, which finds nothing when the two lie off the loader's
+// path, as they do in NVIDIA's wheels.
+void open_builtins_beside(decltype(&::nvrtcVersion) function, const std::string& version) {
+  Dl_info info{};
+  if (::dladdr(reinterpret_cast<void*>(function), &info) == 0) return;
+  const std::string_view path = info.dli_fname;
+  const std::string builtins =
+      fmt::format("{}libnvrtc-builtins.so.{}", path.substr(0, path.rfind('/') + 1), version);
+  const SharedLibrary kept_open({builtins.c_str()});
+}
+
 }  // namespace
 
 struct Nvrtc::Functions {
@@ -85,6 +96,7 @@ Nvrtc::Nvrtc() : functions_(std::make_unique<Functions>()) {
   const Functions& api = *functions_;
   api.check(api.nvrtcVersion(&major_, &minor_));
   if (std::pair(major_, minor_) < std::pair(12, 4)) refuse("its version is " + version());
+  open_builtins_beside(api.nvrtcVersion, version());
   int count = 0;
   api.check(api.nvrtcGetNumSupportedArchs(&count));
   sms_.resize(static_cast<std::size_t>(count));

@@ -11,7 +11,7 @@ add_executable(graph_client graph_client.cpp)
 lockstep_target_defaults(graph_client)
 target_compile_definitions(graph_client PRIVATE KERNELS="${CMAKE_CURRENT_SOURCE_DIR}/kernels.cu")
 target_link_libraries(graph_client PRIVATE system_driver_double lockstep_cuda_headers
-                                           ${LOCKSTEP_NVRTC})
+                                           lockstep_linked_nvrtc)
 
 find_program(LOCKSTEP_NVCC nvcc HINTS ${LOCKSTEP_CUDA_INCLUDE_DIR}/../bin)
 add_dependencies(exec_test graph_client lockstep)
