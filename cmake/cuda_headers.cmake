@@ -17,8 +17,10 @@ add_library(lockstep_cuda_headers INTERFACE)
 target_include_directories(lockstep_cuda_headers SYSTEM
                            INTERFACE $<BUILD_INTERFACE:${LOCKSTEP_CUDA_INCLUDE_DIR}>)
 
-# For tests that call NVRTC themselves. It opens its builtins by name, and unlike a RUNPATH, a
-# program's RPATH also serves the libraries that it loads.
+# For tests that call NVRTC themselves. It opens its builtins by bare name, which works off the
+# loader's path only if they are already loaded.
+cmake_path(GET LOCKSTEP_NVRTC PARENT_PATH nvrtc_folder)
+file(GLOB nvrtc_builtins ${nvrtc_folder}/libnvrtc-builtins.so.*.*)
 add_library(lockstep_linked_nvrtc INTERFACE)
-target_link_libraries(lockstep_linked_nvrtc INTERFACE ${LOCKSTEP_NVRTC})
-target_link_options(lockstep_linked_nvrtc INTERFACE LINKER:--disable-new-dtags)
+target_link_libraries(lockstep_linked_nvrtc INTERFACE ${LOCKSTEP_NVRTC} ${nvrtc_builtins})
+target_link_options(lockstep_linked_nvrtc INTERFACE LINKER:--no-as-needed)
