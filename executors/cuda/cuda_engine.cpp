@@ -11,6 +11,7 @@
 #include "executors/cuda/gates.h"
 #include "executors/cuda/loop_policy.h"
 #include "executors/cuda/runner.h"
+#include "executors/plan/passes/kernel.h"
 #include "program/errors.h"
 
 namespace lockstep::cuda {
@@ -112,9 +113,8 @@ class CudaEngine : public plan::Engine {
 
  private:
   LoopPolicy policy_for(const plan::Plan& plan, const Flags& flags) const {
-    return std::ranges::any_of(plan.steps, is_control_flow)
-               ? choose_loop_policy(device_->sm(), flags)
-               : LoopPolicy{};
+    return plan::has_control_flow(plan.steps) ? choose_loop_policy(device_->sm(), flags)
+                                              : LoopPolicy{};
   }
 
   Schedule schedule_of(const plan::Plan& plan, const LoopPolicy& policy, const Flags& flags) const {

@@ -99,11 +99,6 @@ struct Target {
   std::function<bool()> wants_cublas = [] { return false; };
 };
 
-inline bool is_control_flow(const plan::Step& step) {
-  return std::holds_alternative<plan::Loop>(step.work) ||
-         std::holds_alternative<plan::Branch>(step.work);
-}
-
 Schedule make_schedule(const plan::Plan& plan, const Target& target);
 
 }  // namespace lockstep::cuda

@@ -164,9 +164,7 @@ std::size_t peak_bytes(const Plan& plan) {
 std::size_t count_kernels(const Steps& steps) {
   std::size_t count = 0;
   for (const Step& step : steps) {
-    const bool is_control =
-        std::holds_alternative<Loop>(step.work) || std::holds_alternative<Branch>(step.work);
-    if (!is_control) ++count;
+    if (!is_control_flow(step)) ++count;
     for_each_body(step, [&](const Steps& body) { count += count_kernels(body); });
   }
   return count;

@@ -33,7 +33,7 @@ std::int64_t points_of(const ModuleSource& module, const plan::Step& step) {
            (scatter->combine && size_of(target.dtype) < 4 ? target.size : 0);
   }
   std::int64_t points = 1;
-  if (is_control_flow(step)) {
+  if (plan::is_control_flow(step)) {
     plan::for_each_body(step, [&](const plan::Steps& body) {
       for (const plan::Step& inner : body) points = std::max(points, points_of(module, inner));
     });
@@ -193,7 +193,7 @@ SmallSteps leading_small_steps(const ModuleSource& module, std::span<const plan:
   SmallSteps found;
   std::size_t buffers = 0;
   for (const plan::Step& step : steps) {
-    if (is_control_flow(step)) break;
+    if (plan::is_control_flow(step)) break;
     const std::int64_t points = points_of(module, step);
     buffers += buffer_count(step);
     if (points > kMostPointsInSmallStep || buffers > kMostBuffers) break;

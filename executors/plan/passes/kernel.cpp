@@ -133,10 +133,12 @@ bool revisits_row(const Kernel& kernel) {
                      [&](const Store& store) { return !store.per_row && reduced[store.value]; });
 }
 
+bool is_control_flow(const Step& step) {
+  return std::holds_alternative<Loop>(step.work) || std::holds_alternative<Branch>(step.work);
+}
+
 bool has_control_flow(const Steps& steps) {
-  return std::any_of(steps.begin(), steps.end(), [](const Step& step) {
-    return std::holds_alternative<Loop>(step.work) || std::holds_alternative<Branch>(step.work);
-  });
+  return std::any_of(steps.begin(), steps.end(), is_control_flow);
 }
 
 Kernel* kernel_of(Step& step) {

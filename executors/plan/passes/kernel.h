@@ -52,6 +52,7 @@ bool reads_only_at(const Kernel& kernel, BufferId buffer, const Access& access);
 // Whether the result of a reduction is used along the row again.
 bool revisits_row(const Kernel& kernel);
 
+bool is_control_flow(const Step& step);
 bool has_control_flow(const Steps& steps);
 
 // The step's kernel or epilogue, if it has one.
