@@ -17,6 +17,22 @@ function(lockstep_target_defaults target)
                                            -ffp-contract=off -fno-semantic-interposition)
 endfunction()
 
+# lockstep_tests(NAME SOURCES file... LIBRARIES lib...) makes NAME_test.
+function(lockstep_tests name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES" ${ARGN})
+  add_executable(${name}_test ${arg_SOURCES})
+  lockstep_target_defaults(${name}_test)
+  # Test code is glue, and optimizing it would double the build time.
+  target_compile_options(${name}_test PRIVATE -O0)
+  target_compile_definitions(${name}_test PRIVATE LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock_main
+                                             ${LOCKSTEP_RAPIDCHECK})
+  # A DISABLED_ test is a long one, which its folder registers under that label.
+  gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
+                       DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES TEST_FILTER "-*DISABLED_*"
+                       PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+endfunction()
+
 # lockstep_library(NAME [SHARED] [FOLDERS sub...] [PUBLIC lib...] [PRIVATE lib...] [TEST lib...])
 # makes lockstep_NAME, NAME_test and NAME_bench. TEST libraries are linked to the last two only.
 function(lockstep_library name)
@@ -39,17 +55,7 @@ function(lockstep_library name)
   target_link_libraries(${library} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 
   if(LOCKSTEP_BUILD_TESTS AND tests)
-    add_executable(${name}_test ${tests})
-    lockstep_target_defaults(${name}_test)
-    # Test code is glue, and optimizing it would double the build time.
-    target_compile_options(${name}_test PRIVATE -O0)
-    target_compile_definitions(${name}_test PRIVATE LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-    target_link_libraries(${name}_test PRIVATE ${library} ${arg_TEST} GTest::gmock_main
-                                               ${LOCKSTEP_RAPIDCHECK})
-    # A DISABLED_ test is a long one, which its folder registers under that label.
-    gtest_discover_tests(${name}_test TEST_PREFIX ${name}. DISCOVERY_MODE PRE_TEST
-                         DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES TEST_FILTER "-*DISABLED_*"
-                         PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+    lockstep_tests(${name} SOURCES ${tests} LIBRARIES ${library} ${arg_TEST})
   endif()
 
   if(LOCKSTEP_BUILD_BENCHMARKS AND benchmarks)

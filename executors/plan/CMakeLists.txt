@@ -5,4 +5,4 @@ lockstep_library(
   FOLDERS lower passes stages
   PUBLIC lockstep_executors
   PRIVATE ${LOCKSTEP_XXHASH}
-  TEST lockstep_cpu lockstep_oracle)
+  TEST lockstep_cpu)

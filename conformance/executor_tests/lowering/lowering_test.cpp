@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "executors/plan/lower/one_node.h"
+#include "conformance/executor_tests/lowering/one_node.h"
 #include "program/errors.h"
 
 namespace lockstep::plan::lower {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "executors/plan/lower/one_node.h"
+#include "conformance/executor_tests/lowering/one_node.h"
 #include "program/random.h"
 
 // Operators that are mostly index arithmetic, on random valid attributes and odd and empty shapes.

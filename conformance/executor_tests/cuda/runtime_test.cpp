@@ -1,11 +1,11 @@
 #include <filesystem>
 #include <thread>
 
+#include "conformance/executor_tests/cuda/rig.h"
 #include "executors/cuda/device.h"
 #include "executors/cuda/gates.h"
 #include "executors/cuda/kernel_cache.h"
 #include "executors/cuda/nvrtc.h"
-#include "executors/cuda/test_rig.h"
 #include "program/files.h"
 #include "program/random.h"
 

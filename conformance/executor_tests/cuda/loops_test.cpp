@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "executors/cuda/test_rig.h"
+#include "conformance/executor_tests/cuda/rig.h"
 
 namespace lockstep::cuda {
 namespace {

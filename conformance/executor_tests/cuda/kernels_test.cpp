@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "conformance/executor_tests/cuda/rig.h"
 #include "executors/cpu/cpu_engine.h"
 #include "executors/cuda/cuda_engine.h"
 #include "executors/cuda/gemm.h"
-#include "executors/cuda/test_rig.h"
 #include "program/random.h"
 
 namespace lockstep::cuda {

@@ -6,9 +6,9 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "conformance/executor_tests/cuda/rig.h"
 #include "executors/cuda/conditional_kernels.h"
 #include "executors/cuda/nvrtc.h"
-#include "executors/cuda/test_rig.h"
 #include "program/files.h"
 #include "program/random.h"
 
