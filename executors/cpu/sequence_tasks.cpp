@@ -48,13 +48,19 @@ void scan_rows(const plan::Scan& scan, const Memory& memory) {
 template <typename T, typename Combine>
 std::unique_ptr<Task> scatter_task(const plan::Scatter& scatter, const Buffers& buffers,
                                    Combine combine) {
-  const auto size = static_cast<std::uint64_t>(buffers[scatter.target].size);
-  return task_of([=, count = buffers[scatter.updates].size](const Memory& memory) {
+  const std::int64_t count = buffers[scatter.positions].size;
+  const std::int64_t run = buffers[scatter.updates].size / count;
+  const auto last_start = static_cast<std::uint64_t>(buffers[scatter.target].size - run);
+  return task_of([=](const Memory& memory) {
     T* target = elements<T>(memory, scatter.target);
     const T* updates = elements<T>(memory, scatter.updates);
     const auto* positions = elements<std::uint64_t>(memory, scatter.positions);
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (positions[i] < size) target[positions[i]] = combine(target[positions[i]], updates[i]);
+    for (std::int64_t i = 0; i < count; ++i, updates += run) {
+      if (positions[i] > last_start) continue;
+      T* place = target + positions[i];
+      place[0] = combine(place[0], updates[0]);
+#pragma omp simd
+      for (std::int64_t j = 1; j < run; ++j) place[j] = combine(place[j], updates[j]);
     }
   });
 }

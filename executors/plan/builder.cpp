@@ -329,10 +329,11 @@ Value Builder::scan(ScalarOp op, Value value, std::size_t axis) {
 
 Value Builder::scatter(Value data, Value positions, Value updates,
                        std::optional<ScalarOp> combine) {
-  expect(positions.dtype() == DType::I64 && positions.size() == updates.size() &&
+  if (updates.size() == 0) return data;
+  expect(positions.dtype() == DType::I64 && updates.size() % positions.size() == 0 &&
              updates.dtype() == data.dtype(),
          "a scatter's operands");
-  if (updates.size() == 0) return data;
+  if (updates.size() / positions.size() > data.size()) return data;
   return add({Kind::Scatter,
               data.dtype(),
               data.shape(),

@@ -79,9 +79,9 @@ class Builder {
   Value reduce(ScalarOp op, Value value, std::size_t axes);
   // The inclusive running Add or Mul along an axis. f16 and bf16 give f32.
   Value scan(ScalarOp op, Value value, std::size_t axis);
-  // A copy of `data` with each update put at its row-major position (i64, as many as `updates`),
-  // or combined with what is there by Add, Mul, Max or Min. Positions out of range are skipped.
-  // Where replacements collide, any one may win.
+  // A copy of `data` with `updates` put in, or combined with what is there by Add, Mul, Max or Min.
+  // Each row-major position (i64) starts an equal run of the updates, which is skipped unless all
+  // of it is in range. Where replacements collide, any one may win.
   Value scatter(Value data, Value positions, Value updates, std::optional<ScalarOp> combine = {});
   // [..., m, k] by [..., k, n], with batch axes that broadcast. f16 and bf16 give f32. Integers
   // have 32 or 64 bits.

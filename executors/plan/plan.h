@@ -114,7 +114,8 @@ struct Scan {
   std::int64_t inner = 0;
 };
 
-// target[positions[i]] = updates[i], or combined with it, skipping positions out of range.
+// The updates are as many equal runs as there are positions. Run i replaces the elements from
+// target[positions[i]] on, or is combined with them. It is skipped unless all of it is in range.
 struct Scatter {
   BufferId target = -1;
   BufferId positions = -1;

@@ -39,11 +39,8 @@ constexpr std::int64_t kLargestIndex = std::int64_t{1} << 31;
 std::optional<Access> as_index(const PrimitiveGraph& graph, ValueId id) {
   const Primitive& value = graph[id];
   std::optional<Access> access;
-  if (value.kind == PrimitiveKind::Iota) {
-    access = row_major(value.shape);
-  } else if (value.kind == PrimitiveKind::View &&
-             graph[value.operands[0]].kind == PrimitiveKind::Iota) {
-    access = value.access;
+  if (is_index(graph, id)) {
+    access = value.kind == PrimitiveKind::Iota ? row_major(value.shape) : value.access;
   } else if (const Tensor* constant = uniform_constant(graph, id)) {
     access = {constant->as_int64(0), Shape(value.shape.size(), 0)};
   }
@@ -53,6 +50,11 @@ std::optional<Access> as_index(const PrimitiveGraph& graph, ValueId id) {
 }
 
 }  // namespace
+
+bool is_index(const PrimitiveGraph& graph, ValueId id) {
+  if (graph[id].kind == PrimitiveKind::View) id = graph[id].operands[0];
+  return graph[id].kind == PrimitiveKind::Iota;
+}
 
 std::optional<Access> simplify_to_index(const PrimitiveGraph& graph, ScalarOp op,
                                         const std::vector<ValueId>& operands, const Shape& shape) {

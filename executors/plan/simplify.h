@@ -12,6 +12,9 @@ Primitive constant_primitive(Tensor tensor);
 // The one-element constant that fills this value, if it is one or a view of one.
 const Tensor* uniform_constant(const PrimitiveGraph& graph, ValueId id);
 
+// An Iota, or a view of one.
+bool is_index(const PrimitiveGraph& graph, ValueId id);
+
 // Whether a view keeps every element in its row-major position.
 bool is_reshape(const PrimitiveGraph& graph, const Primitive& view);
 // The value that holds the same elements in the same order, without the reshapes over it.

@@ -53,10 +53,13 @@ void write_atomic_update(KernelSource& source, ScalarOp op, DType dtype) {
 Launch write_updates(ModuleSource& module, const plan::Scatter& scatter, std::string_view label) {
   const DType dtype = module.buffer(scatter.target).dtype;
   KernelSource source(module, label);
-  source.thread_per_item(module.buffer(scatter.positions).size);
-  source.line("const u64 position = {}[item];", source.reads(scatter.positions));
-  source.line("if (position >= {}) return;", module.buffer(scatter.target).size);
-  source.line("{}* place = {} + position;", stored_type(dtype), source.writes(scatter.target));
+  const std::int64_t count = module.buffer(scatter.updates).size;
+  const std::int64_t run = count / module.buffer(scatter.positions).size;
+  source.thread_per_item(count);
+  source.line("const u64 position = {}[item / {}];", source.reads(scatter.positions), run);
+  source.line("if (position > {}) return;", module.buffer(scatter.target).size - run);
+  source.line("{}* place = {} + position + item % {};", stored_type(dtype),
+              source.writes(scatter.target), run);
   const std::string update = source.reads(scatter.updates) + "[item]";
   if (scatter.combine) {
     source.line("const {} update = {};", computed_type(dtype),

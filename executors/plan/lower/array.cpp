@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "executors/plan/simplify.h"
 #include "program/errors.h"
 
 namespace lockstep::plan::lower {
@@ -287,12 +288,14 @@ Value stack(Values parts, std::size_t axis) {
 
 Value positions_in(Builder& builder, const Shape& shape, const Values& coordinates) {
   const Shape strides = row_major_strides(shape);
-  Value positions;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const Value term = strides[axis] == 1 ? coordinates[axis] : coordinates[axis] * strides[axis];
-    positions = positions ? positions + term : term;
+  // Summed apart, the terms that only count become one, and the others stay small for longer.
+  Value counted = builder.integer(DType::I64, 0);
+  Value given = counted;
+  for (std::size_t axis = 0; axis < coordinates.size(); ++axis) {
+    Value& total = is_index(builder.graph(), coordinates[axis].id()) ? counted : given;
+    total = total + coordinates[axis] * strides[axis];
   }
-  return positions ? positions : builder.integer(DType::I64, 0);
+  return given + counted;
 }
 
 Value take_at(Value data, const Values& coordinates) {
@@ -331,11 +334,12 @@ Value put(Value data, Value index, Value update, std::size_t axis) {
   Builder& builder = data.builder();
   const Shape shape = with_size(data.shape(), axis, 1);
   Values coordinates;
-  for (std::size_t to = 0; to < data.rank(); ++to) {
+  // With one index for all, the later axes move in runs.
+  for (std::size_t to = 0; to < (index.size() == 1 ? axis + 1 : data.rank()); ++to) {
     coordinates.push_back(to == axis ? index : coordinate(builder, shape, to));
   }
-  const Value positions = positions_in(builder, data.shape(), coordinates);
-  return builder.scatter(data, broadcast(positions, shape), broadcast(update, shape));
+  return builder.scatter(data, positions_in(builder, data.shape(), coordinates),
+                         broadcast(update, shape));
 }
 
 Value reduce(ScalarOp op, Value value, const Axes& axes, bool keep_axes) {

@@ -143,6 +143,7 @@ Value stack(Values parts, std::size_t axis);
 // Indexing by i64 values. Reads out of range give some element, and writes are dropped.
 
 // The row-major positions in `shape` of the coordinates, which broadcast against each other.
+// Those of the last axes may be left out, and are then 0.
 Value positions_in(Builder& builder, const Shape& shape, const Values& coordinates);
 Value take_at(Value data, const Values& coordinates);
 // numpy.take

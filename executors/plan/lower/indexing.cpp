@@ -73,7 +73,8 @@ Points slice_points(const Call& call, Shape& shape) {
   return points;
 }
 
-Value scatter_to(const Call& call, const Points& points, Value updates) {
+// The last `whole_axes` axes of the updates are those of the data, so each slice is one run.
+Value scatter_to(const Call& call, Points points, Value updates, std::size_t whole_axes = 0) {
   constexpr std::optional<ScalarOp> kCombine[] = {std::nullopt, ScalarOp::Add, ScalarOp::Mul,
                                                   ScalarOp::Max, ScalarOp::Min};
   auto combine = kCombine[call.choice("reduction", {"none", "add", "mul", "max", "min"})];
@@ -83,10 +84,13 @@ Value scatter_to(const Call& call, const Points& points, Value updates) {
     combine = any ? ScalarOp::Max : ScalarOp::Min;
   }
   if (combine) data = widen(data);
+  points.coordinates.resize(data.rank() - whole_axes);
+  const Shape runs =
+      joined(subshape(updates.shape(), 0, updates.rank() - whole_axes), Shape(whole_axes, 1));
   Value positions = positions_in(call.builder, data.shape(), points.coordinates);
   if (points.valid) positions = where(points.valid, positions, -1);
-  return call.builder.scatter(data, broadcast(positions, updates.shape()),
-                              cast(updates, data.dtype()), combine);
+  return call.builder.scatter(data, broadcast(positions, runs), cast(updates, data.dtype()),
+                              combine);
 }
 
 Value gather_as_asked(const Call& call) {
@@ -107,7 +111,8 @@ Value scatter_elements(const Call& call) {
 Value scatter_nd(const Call& call) {
   Shape shape;
   const Points points = slice_points(call, shape);
-  return scatter_to(call, points, call.shaped(2, "updates", shape));
+  return scatter_to(call, points, call.shaped(2, "updates", shape),
+                    shape.size() + 1 - call[1].rank());
 }
 
 Value tensor_scatter(const Call& call) {
@@ -127,7 +132,7 @@ Value tensor_scatter(const Call& call) {
   if (call[2]) place = place + along(call.shaped(2, "write_indices", {shape[0]}), 0, shape.size());
   if (call.choice("mode", {"linear", "circular"}) == 1) place = floor_mod(place, length);
   points.valid = inside(place, length);
-  return scatter_to(call, points, update);
+  return scatter_to(call, points, update, shape.size() - 1 - sequence);
 }
 
 Value one_hot(const Call& call) {

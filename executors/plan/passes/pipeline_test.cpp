@@ -96,10 +96,13 @@ class Definition {
     if (value.kind == Kind::Constant) return value.constant.to_int64s();
     if (value.kind == Kind::Scatter) {
       Elements result = values_[value.operands[0]];
-      for (std::size_t i = 0; i < values_[value.operands[1]].size(); ++i) {
-        const std::int64_t at = values_[value.operands[1]][i];
-        if (at >= 0 && at < std::ssize(result))
-          result[at] = apply(value.op, result[at], values_[value.operands[2]][i]);
+      const Elements& positions = values_[value.operands[1]];
+      const Elements& updates = values_[value.operands[2]];
+      const std::int64_t run = std::ssize(updates) / std::ssize(positions);
+      for (std::int64_t i = 0; i < std::ssize(updates); ++i) {
+        const std::int64_t start = positions[i / run];
+        if (start >= 0 && start + run <= std::ssize(result))
+          result[start + i % run] = apply(value.op, result[start + i % run], updates[i]);
       }
       return result;
     }
@@ -285,6 +288,11 @@ class RandomGraph {
     const Value x = pick(pool);
     const Value y = pick_like(pool, x.shape());
     const auto positions = [&] { return builder.map(ScalarOp::Rem, {y, number(x.size() + 2)}); };
+    Shape rows = x.shape();
+    if (!rows.empty()) rows.back() = 1;
+    const auto row_starts = [&] {
+      return builder.map(ScalarOp::Rem, {pick_like(pool, rows), number(x.size() + 2)});
+    };
     switch (below(depth < 2 ? 16 : 14)) {
       case 0:
         return {builder.map(ScalarOp::Add, {x, y})};
@@ -306,13 +314,17 @@ class RandomGraph {
       case 10:
         return {padded(pool, x)};
       case 11:
-        if (below(2) == 0) return {builder.take(x, positions())};
+        if (below(3) == 0) return {builder.take(x, positions())};
+        if (below(2) == 0 && !rows.empty()) {
+          const Value columns = builder.iota(x.shape().back());
+          return {builder.take(x, builder.map(ScalarOp::Add, {row_starts(), columns}))};
+        }
         return {builder.take(
             x, builder.map(ScalarOp::Add,
                            {builder.map(ScalarOp::Rem, {pick_like(pool, {}), number(4)}),
                             builder.iota(x.size() / 2 + 1)}))};
       case 12:
-        return {builder.scatter(x, positions(), y, ScalarOp::Add)};
+        return {builder.scatter(x, below(2) == 0 ? positions() : row_starts(), y, ScalarOp::Add)};
       case 13:
         return {x.rank() == 2 && x.shape()[1] < 50
                     ? builder.matmul(x, pick_like(pool, {x.shape()[1], x.shape()[1]}))
