@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "benchmarks/device_run.h"
+#include "conformance/executor_tests/lowering/one_node.h"
 #include "conformance/runner/backends.h"
-#include "executors/plan/lower/one_node.h"
 #include "program/errors.h"
 #include "program/files.h"
 #include "program/npy.h"

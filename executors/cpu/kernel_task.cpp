@@ -70,19 +70,21 @@ class Interpreter {
 
   [[gnu::always_inline]] const void* result_of(const TileOp& op) {
     const auto [first, count] = range(op.rate);
-    std::byte* tile = memory_.workspace + op.tile;
+    std::byte* tile = op.target < 0
+                          ? memory_.workspace + op.tile
+                          : memory_.buffers[op.target] + op.place.position_of(first) * op.width;
     switch (op.kind) {
       case Kind::Literal:
         return &program_.literals[op.offset];
       case Kind::Point:
-        return memory_.buffers[op.buffer] + (op.offset + first) * op.width;
+        return memory_.buffers[op.buffer] + op.walk.position_of(first) * op.width;
       case Kind::Load:
         if (op.mask == kUniform) {
-          op.moves->load(tile, op.walk.load(memory_.buffers[op.buffer], *op.moves, first, 1, tile),
+          op.moves->load(tile, memory_.buffers[op.buffer] + op.walk.position_of(first) * op.width,
                          {1, kUniformLanes, 0, 0});
           break;
         }
-        return op.walk.load(memory_.buffers[op.buffer], *op.moves, first, count, tile);
+        return load(op, memory_.buffers[op.buffer], tile);
       case Kind::ShiftedLoad:
         return shifted_load(op, first, count, tile);
       case Kind::Indices:
@@ -95,9 +97,14 @@ class Interpreter {
         op.moves->take(tile, memory_.buffers[op.buffer], op.offset,
                        reinterpret_cast<const std::int64_t*>(operand(op)), count);
         break;
-      case Kind::MapInto:
-        tile = memory_.buffers[op.buffer] + (op.offset + first) * op.width;
-        [[fallthrough]];
+      case Kind::TakeRuns: {
+        const Range rows = range(Rate::PerRow);
+        op.moves->take_runs(tile, memory_.buffers[op.buffer], op.offset,
+                            reinterpret_cast<const std::int64_t*>(operand(op)),
+                            first - rows.first * program_.row_length, rows.count,
+                            count / rows.count);
+        break;
+      }
       case Kind::Map: {
         const Lanes operands[] = {results_[op.operands[0]], results_[std::max(op.operands[1], 0)],
                                   results_[std::max(op.operands[2], 0)]};
@@ -120,12 +127,19 @@ class Interpreter {
     return tile;
   }
 
+  const void* load(const TileOp& op, const std::byte* buffer, std::byte* tile) {
+    const auto [first, count] = range(op.rate);
+    const std::byte* elements = op.walk.load(buffer, *op.moves, first, count, tile);
+    if (op.target >= 0 && elements != tile) op.moves->load(tile, elements, {1, count, 0, 1});
+    return elements;
+  }
+
   const void* shifted_load(const TileOp& op, std::int64_t first, std::int64_t count,
-                           std::byte* tile) const {
+                           std::byte* tile) {
     const std::byte* buffer = memory_.buffers[op.buffer];
     const std::int64_t shift = *reinterpret_cast<const std::int64_t*>(operand(op));
     if (shift >= op.safe_shifts.lowest && shift <= op.safe_shifts.highest) {
-      return op.walk.load(buffer + shift * op.width, *op.moves, first, count, tile);
+      return load(op, buffer + shift * op.width, tile);
     }
     std::vector<std::int64_t> positions(static_cast<std::size_t>(count));
     op.walk.indices(*op.moves, first, count, positions.data());

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "executors/cpu/element_types.h"
+#include "executors/cpu/scalar_math.h"
 #include "executors/cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -18,36 +19,42 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using Index = std::int64_t;
 
-// Runs step(tag, i) over whole vectors, the last of which may overlap the one before.
+// Runs step(tag, row, column) over whole vectors. A row's last may overlap the one before.
 template <typename T, std::size_t Lanes = HWY_MAX_BYTES / sizeof(T), typename Step>
-HWY_INLINE void cover(Index count, const Step& step) {
+HWY_INLINE void cover(Index rows, Index columns, const Step& step) {
   const hn::CappedTag<T, Lanes> tag;
   constexpr Index kLanes = hn::MaxLanes(tag);
   if constexpr (kLanes > 1) {
-    if (count < kLanes) return cover<T, (kLanes >= 8 ? kLanes / 2 : 1)>(count, step);
+    if (columns < kLanes) return cover<T, kLanes / 2>(rows, columns, step);
   }
-  for (Index i = 0; i + kLanes < count; i += kLanes) step(tag, i);
-  step(tag, count - kLanes);
+  for (Index row = 0; row < rows && columns > 0; ++row) {
+    for (Index i = 0; i + kLanes < columns; i += kLanes) step(tag, row, i);
+    step(tag, row, columns - kLanes);
+  }
 }
 
 template <typename T>
-HWY_INLINE void copy_row(T* out, const T* in, Index count) {
-  cover<T>(count,
-           [=](auto tag, Index i) HWY_ATTR { hn::StoreU(hn::LoadU(tag, in + i), tag, out + i); });
+HWY_NOINLINE void copy_rows(T* out, Index out_step, const T* in, Index in_step, Index rows,
+                            Index columns) {
+  cover<T>(rows, columns, [=](auto tag, Index row, Index i) HWY_ATTR {
+    hn::StoreU(hn::LoadU(tag, in + row * in_step + i), tag, out + row * out_step + i);
+  });
 }
 
 template <typename T>
-HWY_INLINE void fill_row(T* out, T value, Index count) {
-  cover<T>(count,
-           [=](auto tag, Index i) HWY_ATTR { hn::StoreU(hn::Set(tag, value), tag, out + i); });
+HWY_NOINLINE void fill_rows(T* out, Index out_step, const T* __restrict values, Index value_step,
+                            Index rows, Index columns) {
+  cover<T>(rows, columns, [=](auto tag, Index row, Index i) HWY_ATTR {
+    hn::StoreU(hn::Set(tag, values[row * value_step]), tag, out + row * out_step + i);
+  });
 }
 
 #if HWY_TARGET != HWY_SCALAR
 // Four rows at a time, so that each line of the source is read once however the cache maps it.
-void transpose_words(std::uint32_t* out, const std::uint32_t* in, const Block& block) {
+void transpose_words(std::uint32_t* out, const std::uint32_t* in, Index rows, Index columns,
+                     Index step) {
   const hn::FixedTag<std::uint32_t, 4> words;
   const hn::FixedTag<std::uint64_t, 2> pairs;
-  const auto [rows, columns, row_step, step] = block;
   for (Index column = 0; column < columns; column += 4) {
     for (Index row = 0; row < rows; row += 4) {
       const std::uint32_t* from = in + row + column * step;
@@ -79,42 +86,50 @@ HWY_INLINE void load_every(T* out, const T* in, Index count) {
 }
 
 template <typename T>
-void load(void* tile, const void* buffer, const Block& block) {
-  T* out = static_cast<T*>(tile);
-  const T* in = static_cast<const T*>(buffer);
-  const auto [rows, columns, row_step, step] = block;
+void load_rows(T* out, Index pitch, const T* in, const Block& block) {
+  const auto [rows, columns, row_step, step, before, after] = block;
+  if (step == 0) return fill_rows(out, pitch, in, row_step, rows, columns);
+  // Where rows lie as far apart in both, what is between them can come too.
+  if (step == 1 && row_step == pitch)
+    return copy_rows(out, 0, in, 0, 1, (rows - 1) * pitch + columns);
+  if (step == 1) return copy_rows(out, pitch, in, row_step, rows, columns);
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (sizeof(T) == 4) {
-    if (row_step == 1 && step > 2 && rows % 4 == 0 && columns % 4 == 0)
-      return transpose_words(out, in, block);
+    if (row_step == 1 && step > 2 && rows % 4 == 0 && columns % 4 == 0 && pitch == columns)
+      return transpose_words(out, in, rows, columns, step);
   }
 #endif
-  for (Index row = 0; row < rows; ++row, out += columns) {
-    const T* from = in + row * row_step;
-    if (step == 1) {
-      copy_row(out, from, columns);
-    } else if (step == 0) {
-      fill_row(out, *from, columns);
-    } else if (step == 2) {
-      load_every<2>(out, from, columns);
+  for (Index row = 0; row < rows; ++row, out += pitch, in += row_step) {
+    if (step == 2) {
+      load_every<2>(out, in, columns);
+    } else if (step == -1) {
+      load_every<-1>(out, in, columns);
     } else {
 #pragma GCC unroll 4
-      for (Index i = 0; i < columns; ++i) out[i] = from[i * step];
+      for (Index i = 0; i < columns; ++i) out[i] = in[i * step];
     }
   }
 }
 
 template <typename T>
+void load(void* tile, const void* buffer, const Block& block) {
+  T* out = static_cast<T*>(tile);
+  const Index pitch = block.before + block.columns + block.after;
+  if (block.columns > 0) load_rows(out + block.before, pitch, static_cast<const T*>(buffer), block);
+  const T zero = 0;
+  if (block.before > 0) fill_rows(out, pitch, &zero, 0, block.rows, block.before);
+  if (block.after > 0)
+    fill_rows(out + pitch - block.after, pitch, &zero, 0, block.rows, block.after);
+}
+
+template <typename T>
 void store(void* buffer, const void* tile, const Block& block) {
   const T* in = static_cast<const T*>(tile);
-  const auto [rows, columns, row_step, step] = block;
-  for (Index row = 0; row < rows; ++row, in += columns) {
-    T* to = static_cast<T*>(buffer) + row * row_step;
-    if (step == 1) {
-      copy_row(to, in, columns);
-    } else {
-      for (Index i = 0; i < columns; ++i) to[i * step] = in[i];
-    }
+  T* out = static_cast<T*>(buffer);
+  const auto [rows, columns, row_step, step, before, after] = block;
+  if (step == 1) return copy_rows(out, row_step, in, columns, rows, columns);
+  for (Index row = 0; row < rows; ++row, in += columns, out += row_step) {
+    for (Index i = 0; i < columns; ++i) out[i * step] = in[i];
   }
 }
 
@@ -148,6 +163,21 @@ void take(void* tile, const void* buffer, Index size, const Index* positions, In
   for (; done < count; ++done) out[done] = in[std::clamp<Index>(positions[done], 0, size - 1)];
 }
 
+template <typename T>
+void take_runs(void* tile, const void* buffer, Index size, const Index* starts, Index skipped,
+               Index rows, Index length) {
+  T* out = static_cast<T*>(tile);
+  const T* in = static_cast<const T*>(buffer);
+  for (Index row = 0; row < rows; ++row, out += length) {
+    const Index start = Sum()(starts[row], skipped);
+    if (start >= 0 && start <= size - length) {
+      copy_rows(out, 0, in + start, 0, 1, length);
+      continue;
+    }
+    for (Index i = 0; i < length; ++i) out[i] = in[std::clamp<Index>(Sum()(start, i), 0, size - 1)];
+  }
+}
+
 void positions(Index* tile, Index first, const Block& block) {
   const Index columns = block.columns;
   const Index step = block.column_step;
@@ -158,7 +188,7 @@ void positions(Index* tile, Index first, const Block& block) {
 }
 
 template <typename T>
-constexpr Moves kMoves = {sizeof(T), load<T>, store<T>, take<T>, positions};
+constexpr Moves kMoves = {sizeof(T), load<T>, store<T>, take<T>, take_runs<T>, positions};
 
 }  // namespace
 

@@ -211,10 +211,12 @@ class TileCompiler {
     return {{kernel_.domain.begin(), kernel_.domain.begin() + rank}, access, bounds};
   }
 
-  // As a channel's scale is, when tiles end where the image does.
-  bool is_uniform_in_each_tile(const Instruction& load, Rate rate) const {
-    return rate == Rate::PerRow && program_.row_length == 1 && load.bounds.empty() &&
-           load.access.strides.back() == 0 && program_.tiling.row_fence == kernel_.domain.back();
+  // Whether each tile's elements lie this far apart in the buffer.
+  bool has_step_in_each_tile(const Walk& walk, Rate rate, std::int64_t step) const {
+    const Tiling& tiling = program_.tiling;
+    const bool whole_rows = rate == Rate::PerPoint && tiling.order != Tiling::Order::AcrossRows;
+    const std::int64_t rows = tiling.rows == 1 || rate == Rate::Once ? 1 : tiling.row_fence;
+    return walk.step() == step && walk.runs_for(whole_rows ? rows * program_.row_length : rows);
   }
 
   void write(std::size_t index) {
@@ -241,8 +243,12 @@ class TileCompiler {
           op.operands[0] = dense(instruction.operands[0], rate);
           break;
         }
-        op.kind = Kind::ShiftedLoad;
         op.operands[0] = values_[instruction.operands[0]].op;
+        if (values_[instruction.operands[0]].rate != Rate::Once) {
+          op.kind = Kind::TakeRuns;
+          break;
+        }
+        op.kind = Kind::ShiftedLoad;
         op.walk = walk_of(rate, instruction.access, {});
         op.safe_shifts = {
             0, op.offset - 1 - plan::range_of(instruction.access, kernel_.domain).highest};
@@ -255,16 +261,16 @@ class TileCompiler {
         break;
       default:
         op.walk = walk_of(rate, instruction.access, instruction.bounds);
-        op.offset = op.walk.offset();
-        if (instruction.kind == Instruction::Kind::Load &&
-            is_uniform_in_each_tile(instruction, rate)) {
+        // As a channel's scale is, when tiles end where the image does.
+        if (instruction.kind == Instruction::Kind::Load && program_.row_length == 1 &&
+            has_step_in_each_tile(op.walk, rate, 0)) {
           op.kind = Kind::Load;
           op.mask = kUniform;
           break;
         }
         op.kind = instruction.kind == Instruction::Kind::Index    ? Kind::Indices
                   : instruction.kind == Instruction::Kind::Inside ? Kind::Inside
-                  : op.walk.is_dense()                            ? Kind::Point
+                  : has_step_in_each_tile(op.walk, rate, 1)       ? Kind::Point
                                                                   : Kind::Load;
     }
     values_[index].op = add(std::move(op));
@@ -298,23 +304,23 @@ class TileCompiler {
   }
 
   // Has the last operation write to memory itself, if nothing after it reads what it replaces.
-  bool computes_into_place(const TileOp& store) {
+  bool computes_into_place(TileOp& store) {
     std::vector<TileOp>& ops = program_.ops;
     TileOp& source = ops[store.operands[0]];
     const bool same_rate = source.rate == store.rate || kernel_.domain.empty();
-    if (source.kind != Kind::Map || !same_rate || !store.walk.is_dense()) return false;
-    for (auto later = ops.begin() + store.operands[0] + 1; later != ops.end(); ++later) {
-      const auto reads_target = [&](OpId operand) {
-        return operand >= 0 && ops[operand].buffer == store.buffer;
-      };
-      if (later->buffer == store.buffer ||
-          std::any_of(later->operands.begin(), later->operands.end(), reads_target)) {
+    const bool fills_a_tile =
+        source.kind >= Kind::Load && source.kind <= Kind::Map && source.target < 0;
+    if (!fills_a_tile || !same_rate || !has_step_in_each_tile(store.walk, store.rate, 1))
+      return false;
+    const auto touches_target = [&](OpId id) {
+      return id >= 0 && (ops[id].buffer == store.buffer || ops[id].target == store.buffer);
+    };
+    for (OpId later = store.operands[0] + 1; later < std::ssize(ops); ++later) {
+      if (touches_target(later) || std::ranges::any_of(ops[later].operands, touches_target))
         return false;
-      }
     }
-    source.kind = Kind::MapInto;
-    source.buffer = store.buffer;
-    source.offset = store.walk.offset();
+    source.target = store.buffer;
+    source.place = std::move(store.walk);
     return true;
   }
 
@@ -329,6 +335,7 @@ class TileCompiler {
 TileProgram compile_kernel(plan::Kernel kernel, const Buffers& buffers) {
   block_transposes(kernel);
   split_take_positions(kernel);
+  take_whole_rows(kernel);
   TileProgram program = TileCompiler(kernel, buffers).compile();
   mark_repeats(program);
   assign_tiles(program);

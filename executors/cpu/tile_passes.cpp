@@ -29,10 +29,75 @@ std::optional<Affine> sum_of(const std::optional<Affine>& left,
   return sum;
 }
 
+// By how much each value grows along the last axis, where that is known.
+std::vector<std::optional<std::int64_t>> slopes_of(const plan::Kernel& kernel) {
+  const auto slope_of = [](const plan::Access& access) {
+    return access.strides.empty() ? 0 : access.strides.back();
+  };
+  std::vector<std::optional<std::int64_t>> slopes;
+  for (const Instruction& instruction : kernel.instructions) {
+    const auto [first, second, third] = instruction.operands;
+    bool is_flat = slope_of(instruction.access) == 0;
+    for (const plan::Bound& bound : instruction.bounds) is_flat &= slope_of(bound.coordinate) == 0;
+    for (const std::int32_t operand : instruction.operands)
+      is_flat &= operand < 0 || slopes[operand] == 0;
+    std::optional<std::int64_t> slope;
+    if (is_flat || instruction.kind == Instruction::Kind::Index) {
+      slope = slope_of(instruction.access);
+    } else if (instruction.kind == Instruction::Kind::Map &&
+               instruction.op == plan::ScalarOp::Add && slopes[first] && slopes[second]) {
+      slope = *slopes[first] + *slopes[second];
+    }
+    slopes.push_back(slope);
+  }
+  return slopes;
+}
+
+bool is_take(const Instruction& instruction) { return instruction.kind == Instruction::Kind::Take; }
+
 }  // namespace
 
+void take_whole_rows(plan::Kernel& kernel) {
+  constexpr std::int64_t kShortestRow = 8;
+  const std::size_t rank = kernel.domain.size();
+  if (rank < 2 || kernel.outer_rank != rank || kernel.domain.back() < kShortestRow ||
+      std::ranges::none_of(kernel.instructions, is_take)) {
+    return;
+  }
+  const auto slopes = slopes_of(kernel);
+  plan::Kernel by_rows{kernel.domain, rank - 1, {}, kernel.stores};
+  // Each instruction's new place, and that of its value at the start of the row.
+  std::vector<std::int32_t> moved;
+  std::vector<std::int32_t> at_start;
+  const auto append = [&](Instruction instruction, const std::vector<std::int32_t>& places) {
+    for (std::int32_t& operand : instruction.operands) {
+      if (operand >= 0) operand = places[operand];
+    }
+    by_rows.instructions.push_back(std::move(instruction));
+    return static_cast<std::int32_t>(by_rows.instructions.size()) - 1;
+  };
+  bool found = false;
+  for (std::size_t i = 0; i < slopes.size(); ++i) {
+    Instruction instruction = kernel.instructions[i];
+    const bool takes_row = is_take(instruction) && instruction.access.strides.empty() &&
+                           slopes[instruction.operands[0]] == 1;
+    if (takes_row) {
+      found = true;
+      instruction.access.strides.resize(rank);
+      instruction.access.strides.back() = 1;
+    }
+    moved.push_back(append(instruction, takes_row ? at_start : moved));
+    if (instruction.kind == Instruction::Kind::Index) instruction.access.strides.back() = 0;
+    at_start.push_back(slopes[i].value_or(0) == 0 ? moved.back() : append(instruction, at_start));
+  }
+  if (!found) return;
+  for (plan::Store& store : by_rows.stores) store.value = moved[store.value];
+  plan::drop_unused_instructions(by_rows);
+  plan::mark_per_row(by_rows);
+  kernel = std::move(by_rows);
+}
+
 void split_take_positions(plan::Kernel& kernel) {
-  const auto is_take = [](const Instruction& each) { return each.kind == Instruction::Kind::Take; };
   if (std::none_of(kernel.instructions.begin(), kernel.instructions.end(), is_take)) return;
   const plan::Access nowhere{0, Shape(kernel.domain.size(), 0)};
   std::vector<std::optional<Affine>> forms;
@@ -69,7 +134,7 @@ void mark_repeats(TileProgram& program) {
   const Tiling& tiling = program.tiling;
   if (tiling.order != Tiling::Order::WholeRows || tiling.rows == program.rows) return;
   for (TileOp& op : program.ops) {
-    if (op.rate == Rate::Once) continue;
+    if (op.rate == Rate::Once || op.target >= 0) continue;
     if (op.kind == Kind::Load || op.kind == Kind::Indices || op.kind == Kind::Inside) {
       const std::int64_t per_row = op.rate == Rate::PerPoint ? program.row_length : 1;
       op.repeats =
@@ -93,10 +158,10 @@ void assign_tiles(TileProgram& program) {
     }
   }
   const auto bytes_of = [&](const TileOp& op) -> std::size_t {
-    if (op.kind == Kind::Literal || op.kind == Kind::Point || op.kind == Kind::MapInto ||
+    if (op.kind == Kind::Literal || op.kind == Kind::Point || op.target >= 0 ||
         op.kind == Kind::Store)
       return 0;
-    const std::int64_t count = op.kind == Kind::Splat  ? std::int64_t{kUniformLanes}
+    const std::int64_t count = op.mask == kUniform     ? std::int64_t{kUniformLanes}
                                : op.rate == Rate::Once ? 1
                                : op.rate == Rate::PerRow || op.kind == Kind::Reduce
                                    ? program.tiling.rows

@@ -8,6 +8,10 @@ namespace lockstep::cpu {
 // operand and gives it the access.
 void split_take_positions(plan::Kernel& kernel);
 
+// Where a Take reads consecutive elements along the last axis, as in table[ids], makes that axis
+// the kernel's row, and leaves the Take each row's first position as its operand.
+void take_whole_rows(plan::Kernel& kernel);
+
 // Sets TileOp::repeats.
 void mark_repeats(TileProgram& program);
 

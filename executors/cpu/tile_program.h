@@ -18,16 +18,17 @@ enum class Rate : std::uint8_t { Once, PerRow, PerPoint };
 struct TileOp {
   enum class Kind : std::uint8_t {
     Literal,
-    Point,  // a dense load, which only points at its elements
+    Point,  // a load whose tiles are dense, which only points at its elements
     Load,
     ShiftedLoad,  // a Take at `walk` + one value, which is a Load unless it must clamp
     Indices,
     Inside,
     Take,
+    TakeRuns,  // a Take of consecutive elements, from each row's first position
     Map,
-    MapInto,  // a Map whose result goes straight to `buffer`, at `offset` + the first point
-    Splat,    // one value, as uniform lanes
-    Repeat,   // each row's value, at every point of the row
+
+    Splat,   // one value, as uniform lanes
+    Repeat,  // each row's value, at every point of the row
     Reduce,
     Store,
   };
@@ -46,11 +47,14 @@ struct TileOp {
   MapFunction map = nullptr;
   ReduceFunction reduce = nullptr;
   plan::BufferId buffer = -1;
-  // Point, MapInto: the access's offset. Take, ShiftedLoad: the buffer's size. Literal: which one.
+  // Takes: the buffer's size. Literal: which one.
   std::int64_t offset = 0;
   Walk walk;
   // ShiftedLoad: the shifts that need no clamping.
   plan::Interval safe_shifts = {};
+  // If the result goes straight to a buffer, and has no tile: which, and where.
+  plan::BufferId target = -1;
+  Walk place;
 };
 
 struct alignas(64) UniformLanes {

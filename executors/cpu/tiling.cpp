@@ -10,8 +10,11 @@ namespace {
 using Order = Tiling::Order;
 
 constexpr std::int64_t kTilePoints = 1024;
+constexpr std::int64_t kVectorPoints = 64;
 // From this length, a run is better read in place than joined to others by copying.
-constexpr std::int64_t kLongRun = 128;
+constexpr std::int64_t kLongRun = 256;
+// From this length, a reduced row is better off with a tile of its own.
+constexpr std::int64_t kLongRow = 128;
 // Starting a run or an operation costs about as much as moving this many elements one by one.
 constexpr double kStartCost = 8;
 
@@ -44,10 +47,10 @@ double cost_per_point(const plan::Kernel& kernel, Order order) {
   return cost * std::max(1.0, passes - 0.5);
 }
 
-// The size of each of the fewest equal pieces that are no longer than `longest`.
-std::int64_t even_piece(std::int64_t length, std::int64_t longest) {
-  const std::int64_t pieces = (length + longest - 1) / longest;
-  return pieces == 1 ? length : std::min(longest, (length / pieces + 64) / 64 * 64);
+// The size of each of a few equal pieces of about `longest`, as a multiple of `unit`.
+std::int64_t even_piece(std::int64_t length, std::int64_t longest, std::int64_t unit) {
+  const std::int64_t pieces = std::max<std::int64_t>((length + longest * 3 / 4) / longest, 1);
+  return std::min(length, (length + pieces * unit - 1) / (pieces * unit) * unit);
 }
 
 std::int64_t largest_divisor(std::int64_t value, std::int64_t at_most) {
@@ -76,15 +79,17 @@ Tiling choose_tiling(const plan::Kernel& kernel) {
   const std::int64_t rows = kernel.rows();
   const std::int64_t length = kernel.row_length();
   const bool across =
-      length > 1 && rows > 1 &&
+      length > 1 && rows > 1 && plan::reduces(kernel) &&
       cost_per_point(kernel, Order::AcrossRows) < cost_per_point(kernel, Order::WholeRows);
   if (length == 1 || across) {
     const std::int64_t last = kernel.outer_rank == 0 ? 1 : kernel.domain[kernel.outer_rank - 1];
-    const std::int64_t fence = last >= kLongRun ? last : rows;
+    std::int64_t fence = 1;
+    for (std::size_t axis = kernel.outer_rank; axis-- > 0 && fence < kLongRun;)
+      fence *= kernel.domain[axis];
     // Short rows are read again for each of their points, so all of a tile's must stay in the
     // cache.
-    const std::int64_t tile =
-        even_piece(fence, across && length <= kLongRun ? kTilePoints / 4 : kTilePoints);
+    const std::int64_t longest = across && length <= kLongRow ? kTilePoints / 4 : kTilePoints;
+    const std::int64_t tile = even_piece(fence, longest, last < kLongRun ? last : kVectorPoints);
     return {across ? Order::AcrossRows : Order::WholeRows, tile, tile, fence};
   }
   const std::int64_t longest_whole_row =
@@ -94,9 +99,10 @@ Tiling choose_tiling(const plan::Kernel& kernel) {
   const bool only_reduces =
       kernel.instructions.size() == 2 &&
       Walk(kernel.domain, kernel.instructions[0].access, kernel.instructions[0].bounds).is_dense();
-  const std::int64_t tile_rows = std::min(rows, only_reduces         ? kLongRun
-                                                : length >= kLongRun ? 1
-                                                                     : kTilePoints / length);
+  const bool is_long = length >= (plan::reduces(kernel) ? kLongRow : kTilePoints);
+  const std::int64_t tile_rows = std::min(rows, only_reduces ? kLongRow
+                                                : is_long    ? 1
+                                                             : kTilePoints / length);
   return {Order::WholeRows, tile_rows, tile_rows * length, rows};
 }
 

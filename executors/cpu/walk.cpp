@@ -14,10 +14,22 @@ std::int64_t divide_up(std::int64_t a, std::int64_t b) {
   return a <= 0 ? 0 : b == 1 ? a : (a + b - 1) / b;
 }
 
+struct Stretch {
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+// The i >= 0 for which 0 <= from + i * step < extent.
+Stretch stretch_inside(std::int64_t from, std::int64_t step, std::int64_t extent) {
+  if (step == 0) return {0, from >= 0 && from < extent ? INT64_MAX : 0};
+  // Mirroring a falling coordinate leaves one case.
+  if (step < 0) from = extent - 1 - from;
+  return {divide_up(-from, std::abs(step)), divide_up(extent - from, std::abs(step))};
+}
+
 }  // namespace
 
-// Points from the tile's `start`. The columns in [begin, end) are inside the bounds, and with any
-// bounds there is one row.
+// Points from the tile's `start`. The columns in [begin, end) of each row are inside the bounds.
 struct Walk::Run {
   std::int64_t start;
   Block block;
@@ -79,25 +91,27 @@ void Walk::for_each_run(std::int64_t first, std::int64_t count, const Visit& vis
   for (std::int64_t start = 0;;) {
     const std::int64_t length = std::min(sizes_[0] - point[0], count - start);
     Run run{start, {1, length, 0, strides_[0]}, value[0], 0, length};
-    if (maps == 1 && axes > 1 && length == sizes_[0]) {
-      run.block.rows = std::min(sizes_[1] - point[1], (count - start) / length);
-      run.block.row_step = strides_[1];
-      point[1] += run.block.rows - 1;
-      value[0] += (run.block.rows - 1) * strides_[1];
+    std::int64_t& rows = run.block.rows;
+    if (axes > 1 && length == sizes_[0]) {
+      rows = std::min(sizes_[1] - point[1], (count - start) / length);
+      run.block.row_step = strides_[maps];
     }
     for (std::size_t map = 1; map < maps; ++map) {
-      const std::int64_t extent = extents_[map - 1];
-      // Mirroring a falling coordinate leaves one case.
-      const std::int64_t step = std::abs(strides_[map]);
-      const std::int64_t from = strides_[map] < 0 ? extent - 1 - value[map] : value[map];
-      if (step != 0) run.begin = std::max(run.begin, divide_up(-from, step));
-      if (step != 0) run.end = std::min(run.end, divide_up(extent - from, step));
-      if (step == 0 && (from < 0 || from >= extent)) run.end = 0;
+      const Stretch columns = stretch_inside(value[map], strides_[map], extents_[map - 1]);
+      run.begin = std::max(run.begin, columns.begin);
+      run.end = std::min(run.end, columns.end);
+      if (rows == 1 || strides_[maps + map] == 0) continue;
+      // Rows share a block for as long as the bound treats them alike.
+      const Stretch down = stretch_inside(value[map], strides_[maps + map], extents_[map - 1]);
+      if (strides_[map] != 0) rows = 1;
+      if (down.end > 0) rows = std::min(rows, down.begin > 0 ? down.begin : down.end);
     }
     run.begin = std::min(run.begin, run.end);
     visit(run);
-    if ((start += run.block.rows * length) == count) return;
+    if ((start += rows * length) == count) return;
 
+    point[1] += rows - 1;
+    for (std::size_t map = 0; map < maps; ++map) value[map] += (rows - 1) * strides_[maps + map];
     for (std::size_t axis = 0;; ++axis) {
       const bool wraps = axis == 0 || point[axis] + 1 == sizes_[axis];
       const std::int64_t move = wraps ? -point[axis] : 1;
@@ -126,13 +140,11 @@ const std::byte* Walk::load(const std::byte* buffer, const Moves& moves, std::in
       result = buffer + run.position * bytes;
       return;
     }
-    if (run.begin > 0) std::fill_n(out, run.begin * bytes, std::byte{0});
-    if (run.end < run.block.columns)
-      std::fill(out + run.end * bytes, out + run.block.columns * bytes, std::byte{0});
-    if (inside == 0) return;
+    run.block.before = run.begin;
+    run.block.after = run.block.columns - run.end;
     run.block.columns = inside;
-    moves.load(out + run.begin * bytes, buffer + (run.position + run.begin * step()) * bytes,
-               run.block);
+    const std::int64_t position = inside == 0 ? 0 : run.position + run.begin * step();
+    moves.load(out, buffer + position * bytes, run.block);
   });
   return result;
 }
@@ -154,7 +166,9 @@ void Walk::indices(const Moves& moves, std::int64_t first, std::int64_t count,
 void Walk::inside(std::int64_t first, std::int64_t count, std::uint8_t* tile) const {
   std::fill_n(tile, count, 0);
   for_each_run(first, count, [&](const Run& run) {
-    std::fill(tile + run.start + run.begin, tile + run.start + run.end, 1);
+    for (std::int64_t row = 0; row < run.block.rows; ++row) {
+      std::fill_n(tile + run.start + row * run.block.columns + run.begin, run.end - run.begin, 1);
+    }
   });
 }
 

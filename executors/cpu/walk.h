@@ -22,6 +22,19 @@ class Walk {
   std::int64_t run_length() const { return sizes_[0]; }
   std::int64_t step() const { return strides_[0]; }
 
+  // Whether ranges of this many points, laid end to end, each lie in one run with no bounds.
+  bool runs_for(std::int64_t points) const {
+    return extents_.empty() && run_length() % points == 0;
+  }
+  // Where a point lies, for a walk with no bounds.
+  std::int64_t position_of(std::int64_t point) const {
+    std::int64_t position = offset();
+    for (std::size_t axis = 0; axis + 1 < sizes_.size(); point /= sizes_[axis++]) {
+      position += point % sizes_[axis] * strides_[axis];
+    }
+    return position + point * strides_.back();
+  }
+
   // Whether ranges of this many points, laid end to end, all read the same.
   bool repeats_every(std::int64_t points) const;
 

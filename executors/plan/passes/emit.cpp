@@ -41,10 +41,7 @@ class KernelWriter {
     use.extend_to(draft_.domain.size());
     kernel_.domain = draft_.domain;
     kernel_.stores.push_back({target, use.position, value_at(draft_.root, use)});
-    const bool reduces =
-        std::any_of(kernel_.instructions.begin(), kernel_.instructions.end(),
-                    [](const Instruction& each) { return each.kind == Op::Reduce; });
-    if (reduces) set_row_axes(kernel_, draft_.row_axes);
+    if (reduces(kernel_)) set_row_axes(kernel_, draft_.row_axes);
     tidy(kernel_);
     if (label_.empty()) label_ = "copy";
     Step step{std::move(kernel_), std::move(label_)};

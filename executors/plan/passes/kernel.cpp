@@ -31,23 +31,6 @@ void merge_axes(Kernel& kernel) {
   }
 }
 
-void mark_per_row(Kernel& kernel) {
-  const auto is_per_row = [&](const Access& access) {
-    const auto outer = std::min(kernel.outer_rank, access.strides.size());
-    return std::all_of(access.strides.begin() + static_cast<std::ptrdiff_t>(outer),
-                       access.strides.end(), [](std::int64_t stride) { return stride == 0; });
-  };
-  for (Instruction& instruction : kernel.instructions) {
-    bool per_row = is_per_row(instruction.access);
-    for (const Bound& bound : instruction.bounds) per_row = per_row && is_per_row(bound.coordinate);
-    for (const std::int32_t operand : instruction.operands) {
-      per_row = per_row && (operand < 0 || kernel.instructions[operand].per_row);
-    }
-    instruction.per_row = per_row || instruction.kind == Kind::Reduce;
-  }
-  for (Store& store : kernel.stores) store.per_row = is_per_row(store.access);
-}
-
 }  // namespace
 
 std::int32_t intern(Kernel& kernel, Instruction instruction) {
@@ -101,12 +84,26 @@ void drop_unused_instructions(Kernel& kernel) {
   for (Store& store : kernel.stores) store.value = renumbered[store.value];
 }
 
+void mark_per_row(Kernel& kernel) {
+  const auto is_per_row = [&](const Access& access) {
+    const auto outer = std::min(kernel.outer_rank, access.strides.size());
+    return std::all_of(access.strides.begin() + static_cast<std::ptrdiff_t>(outer),
+                       access.strides.end(), [](std::int64_t stride) { return stride == 0; });
+  };
+  for (Instruction& instruction : kernel.instructions) {
+    bool per_row = is_per_row(instruction.access);
+    for (const Bound& bound : instruction.bounds) per_row = per_row && is_per_row(bound.coordinate);
+    for (const std::int32_t operand : instruction.operands) {
+      per_row = per_row && (operand < 0 || kernel.instructions[operand].per_row);
+    }
+    instruction.per_row = per_row || instruction.kind == Kind::Reduce;
+  }
+  for (Store& store : kernel.stores) store.per_row = is_per_row(store.access);
+}
+
 void tidy(Kernel& kernel) {
   drop_unused_instructions(kernel);
-  const bool reduces =
-      std::any_of(kernel.instructions.begin(), kernel.instructions.end(),
-                  [](const Instruction& each) { return each.kind == Kind::Reduce; });
-  if (!reduces) kernel.outer_rank = kernel.domain.size();
+  if (!reduces(kernel)) kernel.outer_rank = kernel.domain.size();
   merge_axes(kernel);
   mark_per_row(kernel);
 }
@@ -117,6 +114,11 @@ bool reads_only_at(const Kernel& kernel, BufferId buffer, const Access& access) 
         return each.buffer != buffer ||
                (each.kind == Kind::Load && each.access == access && each.bounds.empty());
       });
+}
+
+bool reduces(const Kernel& kernel) {
+  return std::any_of(kernel.instructions.begin(), kernel.instructions.end(),
+                     [](const Instruction& each) { return each.kind == Kind::Reduce; });
 }
 
 bool revisits_row(const Kernel& kernel) {

@@ -42,6 +42,7 @@ void set_row_axes(Kernel& kernel, const std::vector<bool>& row_axes);
 bool is_uniform(const Access& access);
 
 void drop_unused_instructions(Kernel& kernel);
+void mark_per_row(Kernel& kernel);
 
 // Drops unused instructions, merges axes and marks what is `per_row`, as Kernel promises.
 void tidy(Kernel& kernel);
@@ -49,6 +50,7 @@ void tidy(Kernel& kernel);
 // Whether the kernel reads the buffer, if at all, only where `access` points.
 bool reads_only_at(const Kernel& kernel, BufferId buffer, const Access& access);
 
+bool reduces(const Kernel& kernel);
 // Whether the result of a reduction is used along the row again.
 bool revisits_row(const Kernel& kernel);
 
