@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "program/errors.h"
 
 #ifndef LOCKSTEP_MAX_TENSOR_BYTES
@@ -9,6 +11,16 @@
 #endif
 
 namespace lockstep {
+namespace {
+
+thread_local std::int64_t most_elements = INT64_MAX;
+
+}  // namespace
+
+ElementLimit::ElementLimit(std::int64_t elements)
+    : previous_(std::exchange(most_elements, elements)) {}
+
+ElementLimit::~ElementLimit() { most_elements = previous_; }
 
 std::int64_t checked_byte_size(DType dtype, const Shape& shape) {
   if (shape.size() > kMaxRank) {
@@ -19,6 +31,10 @@ std::int64_t checked_byte_size(DType dtype, const Shape& shape) {
   if (count > LOCKSTEP_MAX_TENSOR_BYTES / width) {
     throw InputError(fmt::format("{}{} is past the size limit of {} GiB for one tensor",
                                  name_of(dtype), format_shape(shape), kMaxTensorBytes >> 30));
+  }
+  if (count > most_elements) {
+    throw InputError(
+        fmt::format("{} is past the limit of {} elements", format_shape(shape), most_elements));
   }
   return count * width;
 }

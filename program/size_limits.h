@@ -25,4 +25,16 @@ void check_total_bytes(std::int64_t bytes);
 void check_nesting(int depth);
 void check_node_count(std::int64_t nodes);
 
+// While this lives, a tensor of more elements is past the limit for the calling thread too.
+class ElementLimit {
+ public:
+  explicit ElementLimit(std::int64_t elements);
+  ~ElementLimit();
+  ElementLimit(const ElementLimit&) = delete;
+  ElementLimit& operator=(const ElementLimit&) = delete;
+
+ private:
+  std::int64_t previous_;
+};
+
 }  // namespace lockstep

@@ -6,6 +6,7 @@
 
 #include "conformance/cli/commands.h"
 #include "conformance/cli/common.h"
+#include "conformance/runner/backends.h"
 #include "conformance/runner/bundle.h"
 #include "conformance/runner/pictures.h"
 #include "conformance/runner/prepared_case.h"
@@ -162,7 +163,14 @@ int compare_command(Options& options) {
   result.repro = reports::shell_command({runner::program_word(), "compare", fs::absolute(path),
                                          fs::absolute(folder)}) +
                  (tf32 ? " --tf32" : "");
-  runner::PreparedCase(std::move(test_case), trip_limit).judge({recorded}, {tf32}, result);
+  runner::PreparedCase prepared(std::move(test_case), trip_limit);
+  prepared.judge({recorded}, {tf32}, result);
+  if (result.verdict == reports::Verdict::Inconclusive && prepared.is_disputed()) {
+    reports::Result dispute{
+        .case_name = result.case_name, .cell = {runner::kReferenceBackend}, .repro = result.repro};
+    prepared.judge_reference(dispute);
+    report.results.push_back(std::move(dispute));
+  }
   report.seconds = runner::seconds_since(start);
   return publisher.publish(report);
 }

@@ -228,13 +228,27 @@ const Value& quantization(Builder& b, Call& call) {
 
 const Value& integer_mat_mul(Builder& b, Call& call) {
   const Value& x = call.take(2, 3);
-  // Full-range products saturate in some processors' 16-bit sums, which runtimes document.
   const DType other = b.one_of({DType::U8, DType::I8});
-  const Value& y = b.fresh(other, {x.shape.back(), b.extent()}, Interval{-60, 60});
+  const Value& y = b.fresh(other, {x.shape.back(), b.extent()}, kByteWeights);
   call.in(y);
   if (b.chance(0.5)) call.operand("a_zero_point", b.fresh(x.dtype, {}));
   if (b.chance(0.5)) call.operand("b_zero_point", b.fresh(y.dtype, {}));
   return call.done();
+}
+
+const Value& quantized_mat_mul(Builder& b, Call& call) {
+  const Value& x = call.take(2, 3);
+  add_quantization(b, call, x.dtype, 0.25);
+  const DType other = b.chance(0.7) ? x.dtype : DType::I8;
+  call.in(b.fresh(other, {x.shape.back(), b.extent()}, kByteWeights));
+  add_quantization(b, call, other, 0.125);
+  add_quantization(b, call, x.dtype, 2);
+  return call.done();
+}
+
+const Value& dynamic_quantization(Builder&, Call& call) {
+  call.take(1);
+  return call.done(3);
 }
 
 constexpr Recipe kRecipes[] = {
@@ -265,6 +279,8 @@ constexpr Recipe kRecipes[] = {
     {"Det", 1, determinant},
     {"QuantizeLinear DequantizeLinear", 3, quantization},
     {"MatMulInteger", 1, integer_mat_mul},
+    {"QLinearMatMul", 1, quantized_mat_mul},
+    {"DynamicQuantizeLinear", 1, dynamic_quantization},
 };
 
 }  // namespace

@@ -24,22 +24,6 @@ bool is_tame(const reference::Value& value) {
                      [](double real) { return std::abs(real) <= kLargest; });
 }
 
-// Near the ends of a type's range, these give whatever their inner steps make of it.
-bool needs_moderate_operands(const Node& node) {
-  return node.op == "Resize" || node.op == "GridSample" || node.op == "Gemm" ||
-         node.op.starts_with("Lp");
-}
-
-bool is_moderate(const Value* value) {
-  const auto is_extreme = [](double x) {
-    return std::abs(x) > 1e9 || (x != 0 && std::abs(x) < 1e-15);
-  };
-  return std::none_of(value->runs.begin(), value->runs.end(), [&](const Tensor& run) {
-    const std::vector<double> numbers = run.to_doubles();
-    return std::any_of(numbers.begin(), numbers.end(), is_extreme);
-  });
-}
-
 // Extents that are equal in every run get the same symbol.
 TensorType declared_type(const Value& value, bool all_symbolic) {
   std::vector<Dimension> dimensions;
@@ -115,8 +99,6 @@ std::vector<const Value*> Builder::operands_of(const Node& node) const {
 std::vector<std::vector<Tensor>> Builder::evaluate(Node& node) {
   const std::vector<const Value*> operands = operands_of(node);
   Program program{.opset = theme_.opset, .graph = {.nodes = {node}, .outputs = node.outputs}};
-  require(!needs_moderate_operands(node) ||
-          std::all_of(operands.begin(), operands.end(), is_moderate));
   std::vector<std::string> producers;
   for (const Value* operand : operands) {
     program.graph.inputs.push_back(operand->name);
@@ -223,6 +205,11 @@ Case Builder::finish() {
 Call::Call(Builder& builder, std::string_view op) : builder_(builder), node_{std::string(op)} {
   node_.schema = find_operator(op, builder.theme().opset);
   require(node_.schema != nullptr);
+  // Recipes count axes and indices from the end, which opset 11 added to the operators it revised.
+  constexpr int kNegativeAxes = 11;
+  if (builder.theme().opset >= kNegativeAxes) return;
+  const OperatorSchema* later = find_operator(op, kNegativeAxes);
+  require(later == nullptr || later == node_.schema);
 }
 
 const Value& Call::take(std::int64_t least_rank, std::int64_t most_rank) {

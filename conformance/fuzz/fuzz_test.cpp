@@ -36,6 +36,14 @@ TEST(Generator, IsDeterministicAndItsCasesSurviveBothFormats) {
   }
 }
 
+TEST(Generator, HasARecipeForEveryOperator) {
+  std::vector<std::string> operators = reference::operator_names();
+  // Constants take this form at random, and DoWhile is read as a Loop.
+  std::erase(operators, "Constant");
+  std::erase(operators, "DoWhile");
+  EXPECT_EQ(generated_operators(), operators);
+}
+
 TEST(Generator, ReachesEveryRecipeTypeAndShapeKind) {
   std::set<std::string> seen;
   for (int index = 0; index < 3000; ++index) {

@@ -24,8 +24,8 @@ struct Cookbook {
 const Cookbook& cookbook() {
   static const Cookbook book = [] {
     Cookbook made;
-    for (const auto recipes :
-         {arithmetic_recipes(), layout_recipes(), network_recipes(), control_flow_recipes()}) {
+    for (const auto recipes : {arithmetic_recipes(), layout_recipes(), network_recipes(),
+                               sampling_recipes(), control_flow_recipes()}) {
       for (const Recipe& recipe : recipes) {
         const std::vector<std::string_view> operators = words_of(recipe.operators);
         for (std::string_view op : operators) made.by_operator[op] = &recipe;
@@ -90,6 +90,18 @@ Shape some_axes(Builder& builder, std::int64_t rank) {
   axes.resize(builder.chance(0.5) ? 1 : builder.between(1, rank));
   for (std::int64_t& axis : axes) axis = builder.spell(axis, rank);
   return axes;
+}
+
+const Value& take_image(Call& call, std::int64_t least_rank, std::int64_t most_rank) {
+  const Value& x = call.take(least_rank, most_rank);
+  require(std::all_of(x.shape.begin() + 1, x.shape.end(),
+                      [](const Extent& size) { return size.least() > 0; }));
+  return x;
+}
+
+void add_quantization(Builder& builder, Call& call, DType stored, double scale) {
+  call.in(builder.number(DType::F32, scale * builder.one_of({1.0, 0.25, 0.3})))
+      .in(builder.fresh(stored, {}, Interval{-20, 60}));
 }
 
 const Value& add_operator(Builder& builder, std::string_view op) {

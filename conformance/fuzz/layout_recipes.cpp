@@ -290,6 +290,41 @@ const Value& by_coordinates(Builder& b, Call& call) {
   return call.in(b.fresh(x.dtype, updates)).set("reduction", scatter_reduction(b, x)).done();
 }
 
+// Before opset 11, an index does not count from the end.
+const Value& early_scatter(Builder& b, Call& call) {
+  const Value& x = call.take(1);
+  const std::int64_t axis = b.between(0, x.rank() - 1);
+  const auto last = static_cast<double>(x.shape[axis].least() - 1);
+  require(last >= 0);
+  Extents shape = x.shape;
+  shape[axis] = 1;
+  call.in(b.fresh(DType::I64, shape, Interval{0, last})).in(b.fresh(x.dtype, shape));
+  return call.integer("axis", axis).done();
+}
+
+const Value& cache_update(Builder& b, Call& call) {
+  const Value& cache = call.take(2);
+  const std::int64_t axis = b.between(1, cache.rank() - 1);
+  const std::int64_t room = cache.shape[axis].least();
+  require(room > 0);
+  const std::int64_t length = b.between(1, room);
+  const bool wraps = b.chance(0.4);
+  Extents shape = cache.shape;
+  shape[axis] = length;
+  call.in(b.fresh(cache.dtype, shape));
+  const auto latest = static_cast<double>(wraps ? 2 * room : room - length);
+  if (b.chance(0.8)) call.in(b.fresh(DType::I64, {cache.shape[0]}, Interval{0, latest}));
+  if (wraps) call.set("mode", "circular");
+  return call.integer("axis", b.spell(axis, cache.rank())).done();
+}
+
+// From opset 18 these take a plain tensor too.
+const Value& optional_value(Builder& b, Call& call) {
+  require(b.theme().opset >= 18);
+  call.take();
+  return call.done();
+}
+
 // A shape must not hang on the last bits of a result, so the threshold is no round number.
 const Value& selected(Builder& b, const Value& x) {
   return x.dtype == DType::Bool ? x : apply(b, "Greater", {&x, &b.number(x.dtype, 0.3)});
@@ -341,6 +376,9 @@ constexpr Recipe kRecipes[] = {
     {"Gather", 5, gather},
     {"GatherElements ScatterElements", 3, by_elements},
     {"GatherND ScatterND", 3, by_coordinates},
+    {"Scatter", 3, early_scatter},
+    {"TensorScatter", 2, cache_update},
+    {"OptionalGetElement OptionalHasElement", 1, optional_value},
     {"NonZero", 2, non_zero},
     {"Compress", 2, compress},
     {"Unique", 2, unique},

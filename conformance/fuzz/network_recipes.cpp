@@ -3,16 +3,6 @@
 namespace lockstep::fuzz {
 namespace {
 
-constexpr Interval kWeights{-1, 1};
-
-// [batch, channels, ...]. Only the batch may be empty.
-const Value& take_image(Call& call, std::int64_t least_rank = 3, std::int64_t most_rank = 5) {
-  const Value& x = call.take(least_rank, most_rank);
-  require(std::all_of(x.shape.begin() + 1, x.shape.end(),
-                      [](const Extent& size) { return size.least() > 0; }));
-  return x;
-}
-
 std::int64_t some_divisor(Builder& b, Extent size) {
   const std::int64_t divisor = b.chance(0.3) ? size.least() : b.between(1, 3);
   return size.is_fixed() && size.least() % divisor == 0 ? divisor : 1;
@@ -63,15 +53,100 @@ const Value& convolution(Builder& b, Call& call) {
   return call.integer("group", groups).done();
 }
 
+const Value& quantized_convolution(Builder& b, Call& call) {
+  const Value& x = take_image(call, b.chance(0.7) ? 4 : 3);
+  add_quantization(b, call, x.dtype, 0.25);
+  const std::int64_t groups = some_divisor(b, x.shape[1]);
+  Extents shape = {groups * b.between(1, 3), divided(x.shape[1], groups)};
+  for (const std::int64_t size : set_window(b, call, x)) shape.emplace_back(size);
+  const DType other = b.chance(0.7) ? x.dtype : DType::I8;
+  call.in(b.fresh(other, shape, kByteWeights));
+  add_quantization(b, call, other, 0.125);
+  add_quantization(b, call, x.dtype, 2);
+  if (b.chance(0.5)) call.in(b.fresh(DType::I32, {shape[0]}, Interval{-500, 500}));
+  return call.integer("group", groups).done();
+}
+
+// Sets strides, dilations and padding for a kernel that fits `image`, and returns its positions.
+Extents set_sliding(Builder& b, Call& call, const Extents& image, const Shape& kernel) {
+  Shape strides, dilations, pads(2 * image.size());
+  Extents positions = image;
+  for (std::size_t i = 0; i < image.size(); ++i) {
+    strides.push_back(b.between(1, 2));
+    dilations.push_back(b.one_of({1, 1, 2}));
+    pads[i] = b.between(0, 1);
+    pads[i + image.size()] = b.between(0, 1);
+    const std::int64_t spare =
+        pads[i] + pads[i + image.size()] - dilations[i] * (kernel[i] - 1) - 1;
+    require(image[i].least() + spare >= 0);
+    for (std::int64_t& size : positions[i].sizes)
+      size = std::max<std::int64_t>(size + spare, 0) / strides[i] + 1;
+  }
+  call.set("strides", strides).set("dilations", dilations).set("pads", pads);
+  return positions;
+}
+
+const Value& deformable_convolution(Builder& b, Call& call) {
+  const Value& x = take_image(call, 4, 4);
+  const Shape kernel = {b.between(1, 2), b.between(1, 2)};
+  const Extents positions = set_sliding(b, call, {x.shape[2], x.shape[3]}, kernel);
+  const std::int64_t groups = some_divisor(b, x.shape[1]);
+  const std::int64_t offset_groups = some_divisor(b, x.shape[1]);
+  const std::int64_t taps = offset_groups * kernel[0] * kernel[1];
+  const std::int64_t maps = groups * b.between(1, 2);
+  call.in(b.fresh(x.dtype, {maps, divided(x.shape[1], groups), kernel[0], kernel[1]}, kWeights));
+  call.in(b.fresh(x.dtype, {x.shape[0], 2 * taps, positions[0], positions[1]}, Interval{-2, 2}));
+  if (b.chance(0.5)) call.operand("B", b.fresh(x.dtype, {maps}));
+  if (b.chance(0.5)) {
+    call.operand("mask",
+                 b.fresh(x.dtype, {x.shape[0], taps, positions[0], positions[1]}, Interval{0, 1}));
+  }
+  return call.integer("group", groups)
+      .integer("offset_group", offset_groups)
+      .maybe("kernel_shape", kernel)
+      .done();
+}
+
+const Value& columns_to_image(Builder& b, Call& call) {
+  Extents image(b.one_of({2, 2, 3}));
+  Shape block;
+  Extent rows = b.between(1, 2);
+  for (Extent& size : image) {
+    size = b.between(2, 4);
+    rows = rows * block.emplace_back(b.between(1, 2));
+  }
+  Extent columns;
+  for (const Extent& count : set_sliding(b, call, image, block)) columns = columns * count;
+  const DType type = b.type_among(call.types(0));
+  require(type != DType::Bool);
+  return call.in(b.fresh(type, {b.between(1, 2), rows, columns}))
+      .in(b.sizes(image))
+      .in(b.integers(block))
+      .done();
+}
+
+// The windows tile the image, so that its shape is the one that the attributes imply.
+const Value& unpool(Builder& b, Call& call) {
+  Extents shape = {b.between(1, 2), b.between(1, 2)};
+  Shape kernel(b.one_of({1, 2, 2, 3}));
+  for (std::int64_t& size : kernel) shape.emplace_back((size = b.between(1, 3)) * b.between(1, 2));
+  const Value& image = b.fresh(b.type_among(call.types(0)), shape);
+  const std::vector<const Value*> pooled =
+      b.add({"MaxPool", {image.name}, {}, {{"kernel_shape", kernel}, {"strides", kernel}}}, 2);
+  call.in(*pooled[0]).in(*pooled[1]);
+  if (b.chance(0.4)) call.in(b.sizes(shape));
+  return call.set("kernel_shape", kernel).set("strides", kernel).done();
+}
+
 const Value& pool(Builder& b, Call& call) {
   set_window(b, call, take_image(call));
   call.toggle("count_include_pad").maybe("p", b.between(1, 3));
   return call.done(call.op() == "MaxPool" && b.chance(0.15) ? 2 : 1);
 }
 
-const Value& global_pool(Builder&, Call& call) {
+const Value& global_pool(Builder& b, Call& call) {
   take_image(call);
-  return call.done();
+  return call.maybe("p", b.between(1, 3)).done();
 }
 
 const Value& channel_normalization(Builder& b, Call& call) {
@@ -97,6 +172,12 @@ const Value& layer_normalization(Builder& b, Call& call) {
       .done(b.chance(0.2) ? call.schema().outputs.size() : 1);
 }
 
+const Value& standardization(Builder& b, Call& call) {
+  const Value& x = take_image(call, 2);
+  if (x.rank() != 4 || b.chance(0.6)) call.set("axes", some_axes(b, x.rank()));
+  return call.done();
+}
+
 const Value& local_response(Builder& b, Call& call) {
   take_image(call, 4, 4);
   return call.integer("size", b.one_of({1, 3, 3, 5}))
@@ -110,33 +191,6 @@ const Value& dropout(Builder& b, Call& call) {
   call.take();
   if (b.chance(0.5)) call.operand("ratio", b.number(DType::F32, 0.25));
   return call.done(b.theme().opset >= 12 && b.chance(0.3) ? 2 : 1);
-}
-
-const Value& resize(Builder& b, Call& call) {
-  const Value& x = take_image(call, 4, 4);
-  const std::string mode =
-      is_float(x.dtype) ? b.one_of({"nearest", "linear", "linear", "cubic"}) : "nearest";
-  call.set("mode", mode)
-      .word("coordinate_transformation_mode",
-            {"half_pixel", "asymmetric", "pytorch_half_pixel", "align_corners"});
-  if (mode == "nearest") call.word("nearest_mode", {"floor", "ceil", "round_prefer_ceil"});
-  if (mode == "cubic") call.toggle("exclude_outside");
-  if (mode != "nearest" && b.chance(0.15)) call.integer("antialias", 1);
-  require(b.theme().opset >= 13);
-  if (b.chance(0.5))
-    return call
-        .operand("sizes", b.sizes({x.shape[0], x.shape[1], b.between(2, 9), b.between(2, 9)}))
-        .done();
-  const double scales[] = {1, 1, b.one_of({1.0, 2.0, 3.0}), b.one_of({1.0, 2.0, 4.0})};
-  return call.operand("scales", b.given({Tensor::from_doubles(DType::F32, {4}, scales)})).done();
-}
-
-const Value& grid_sample(Builder& b, Call& call) {
-  const Value& x = take_image(call, 4, 4);
-  require(is_float(x.dtype));
-  call.in(b.fresh(x.dtype, {x.shape[0], b.between(1, 3), b.between(1, 3), 2}, Interval{-1.3, 1.3}));
-  call.word("mode", {"nearest", b.theme().opset >= 20 ? "cubic" : "bicubic"});
-  return call.word("padding_mode", {"border", "reflection"}).toggle("align_corners").done();
 }
 
 const Value& recurrent(Builder& b, Call& call) {
@@ -188,28 +242,24 @@ const Value& loss(Builder& b, Call& call) {
   return call.word("reduction", {"none", "sum"}).maybe("ignore_index", b.between(0, 1)).done();
 }
 
-const Value& fourier(Builder& b, Call& call) {
-  const Extents shape = {b.between(1, 2), b.between(1, 17), b.between(1, 2)};
-  call.in(b.fresh(b.type_among(call.types(0)), shape, Interval{-2, 2}));
-  return shape[2] == 1 ? call.toggle("onesided").done() : call.toggle("inverse").done();
-}
-
 constexpr Recipe kRecipes[] = {
     {"Conv", 4, convolution},
     {"ConvTranspose ConvTranspose ConvInteger", 2, convolution},
     {"MaxPool MaxPool AveragePool AveragePool LpPool", 4, pool},
-    {"GlobalAveragePool GlobalMaxPool", 1, global_pool},
+    {"GlobalAveragePool GlobalMaxPool GlobalLpPool", 2, global_pool},
+    {"MaxUnpool", 1, unpool},
+    {"QLinearConv", 1, quantized_convolution},
+    {"DeformConv", 1, deformable_convolution},
+    {"Col2Im", 1, columns_to_image},
+    {"MeanVarianceNormalization", 1, standardization},
     {"BatchNormalization InstanceNormalization GroupNormalization", 3, channel_normalization},
     {"LayerNormalization RMSNormalization", 4, layer_normalization},
     {"LRN", 1, local_response},
     {"Dropout", 1, dropout},
-    {"Resize", 2, resize},
-    {"GridSample", 1, grid_sample},
     {"RNN GRU LSTM", 1, recurrent},
     {"Attention", 2, attention},
     {"RotaryEmbedding", 1, rotary_embedding},
     {"NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", 1, loss},
-    {"DFT", 1, fourier},
 };
 
 }  // namespace

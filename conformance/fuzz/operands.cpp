@@ -89,7 +89,7 @@ Extent Extent::operator*(const Extent& other) const {
 }
 
 Theme Theme::draw(Random& random) {
-  constexpr int kOpsets[] = {11, 12, 13, 13, 14, 16, 17, 17, 18, 18, 19,
+  constexpr int kOpsets[] = {9,  11, 12, 13, 13, 14, 16, 17, 17, 18, 18, 19,
                              20, 21, 21, 21, 22, 22, 23, 23, 24, 25, 26};
   constexpr std::size_t kRuns[] = {1, 1, 2, 2, 2, 3};
   constexpr DType kCommon[] = {DType::F32, DType::F32, DType::F32, DType::F32, DType::F32,

@@ -12,6 +12,7 @@
 #include "program/files.h"
 #include "program/graph_walk.h"
 #include "program/json_format.h"
+#include "program/size_limits.h"
 #include "reference/interpreter.h"
 
 namespace lockstep::reduce {
@@ -49,6 +50,17 @@ std::int64_t trip_budget(const runner::PreparedCase& prepared, std::int64_t limi
   return std::min(limit, 2 * most + kSpare);
 }
 
+// An edit can turn data into a shape, which must not cost gigabytes to find out.
+std::int64_t element_budget(const Trace& trace) {
+  constexpr std::int64_t kGrowth = 16;
+  constexpr std::int64_t kSpare = 1 << 18;
+  std::int64_t most = 0;
+  for (const auto& [name, runs] : trace) {
+    for (const Tensor& tensor : runs) most = std::max(most, tensor.size());
+  }
+  return kGrowth * most + kSpare;
+}
+
 void forget_places(Graph& graph) {
   for (Node& node : graph.nodes) {
     node.place.clear();
@@ -70,6 +82,7 @@ class Reducer {
 
   Reduction reduce() {
     const bool needs_expect = !prepare();
+    if (!needs_expect) element_limit_ = element_budget(shrinker_.trace());
     constexpr int kMostRounds = 8;
     for (int round = 0, before = -1; round < kMostRounds && before != shrinker_.improvements();
          ++round) {
@@ -99,7 +112,10 @@ class Reducer {
   }
 
   bool fails(const Case& test, const reports::Cell& cell) {
-    runner::PreparedCase prepared(test, trip_limit_);
+    runner::PreparedCase prepared = [&] {
+      const ElementLimit limit(element_limit_);
+      return runner::PreparedCase(test, trip_limit_);
+    }();
     for (int attempt = 0; attempt < options_.attempts; ++attempt) {
       ++outcome_.trials;
       reports::Result result = runner::check_cell(runner_, prepared, cell).result;
@@ -152,6 +168,7 @@ class Reducer {
   const Options& options_;
   std::string gist_;
   std::int64_t trip_limit_ = kDefaultTripLimit;
+  std::int64_t element_limit_ = INT64_MAX;
   Reduction outcome_;
   Shrinker shrinker_;
 };

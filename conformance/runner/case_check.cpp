@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 #include <sys/time.h>
 
+#include <algorithm>
 #include <cmath>
 #include <csignal>
 
+#include "conformance/runner/backends.h"
 #include "conformance/runner/bundle.h"
 #include "conformance/runner/pictures.h"
 #include "conformance/runner/pool.h"
@@ -121,14 +123,35 @@ void CaseCheck::run(Runner& runner, int lanes, const Tell& tell) const {
     return give_up(Verdict::Error, fmt::format("the reference failed: {}", error.what()), tell);
   }
 
+  bool has_doubt = false;
+  check_slices(runner, *prepared, lanes, [&](const CaseNews& news) {
+    const auto* result = std::get_if<reports::Result>(&news);
+    has_doubt |= result != nullptr && result->verdict == Verdict::Inconclusive;
+    tell(news);
+  });
+  // Either the stored outputs or the reference is wrong, and that must fail the run.
+  if (has_doubt && !checks_reference() && prepared->is_disputed()) {
+    reports::Result result = check_cell(runner, *prepared, {.backend = kReferenceBackend}).result;
+    result.repro = repro_command(path_, result, options_.runner);
+    tell(result);
+  }
+}
+
+bool CaseCheck::checks_reference() const {
+  return std::any_of(schedule_.backends().begin(), schedule_.backends().end(),
+                     [](const auto& matrix) { return matrix.backend().name == kReferenceBackend; });
+}
+
+void CaseCheck::check_slices(Runner& runner, PreparedCase& prepared, int lanes,
+                             const Tell& tell) const {
   if (lanes <= 1 || slices_.size() == 1) {
-    Lane lane(runner, *prepared, options_, schedule_, path_);
+    Lane lane(runner, prepared, options_, schedule_, path_);
     for (const matrix::Slice& slice : slices_) lane.check(case_index_, slice, tell);
     return;
   }
   // Forked now, each lane inherits the reference's work. This process never uses these two.
   Runner lane_runner(runner.options());
-  Lane lane(lane_runner, *prepared, options_, schedule_, path_);
+  Lane lane(lane_runner, prepared, options_, schedule_, path_);
   run_pool(lanes,
            {.task_count = slices_.size(),
             .perform =

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "conformance/runner/check.h"
+#include "conformance/runner/prepared_case.h"
 #include "conformance/runner/wire.h"
 
 namespace lockstep::runner {
@@ -24,6 +25,9 @@ class CaseCheck {
   void give_up(const Ending& ending, const Tell& tell) const;
 
  private:
+  void check_slices(Runner& runner, PreparedCase& prepared, int lanes, const Tell& tell) const;
+  bool checks_reference() const;
+
   const CheckOptions& options_;
   const matrix::Schedule& schedule_;
   std::size_t case_index_;

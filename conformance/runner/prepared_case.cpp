@@ -65,9 +65,37 @@ void PreparedCase::judge(const std::vector<Bindings>& outputs, oracle::Precision
   result.verdict = Verdict::Pass;
   for (std::size_t run = 0; run < std::min(outputs.size(), expectations_.size()); ++run) {
     judge_run(run, Basis::Reference, outputs[run], precision, result);
-    if (!case_->runs[run].expect.empty())
-      judge_run(run, Basis::Expect, outputs[run], precision, result);
+    if (!case_->runs[run].expect.empty()) judge_by_expect(run, outputs[run], precision, result);
   }
+}
+
+void PreparedCase::judge_by_expect(std::size_t run, const Bindings& actual,
+                                   oracle::Precision precision, reports::Result& result) {
+  if (result.verdict == Verdict::Fail) return;
+  judge_run(run, Basis::Expect, actual, precision, result);
+  if (result.verdict != Verdict::Fail || !contradicts_reference(run)) return;
+  if (case_->expect_is_rounded) {
+    result.verdict = Verdict::Inconclusive;
+    result.mismatches.clear();
+    result.message += "\nthe backend agrees with the reference, and the stored outputs do not";
+  } else {
+    result.message += "\nthe backend agrees with the reference, so suspect the case's expect";
+  }
+}
+
+bool PreparedCase::contradicts_reference(std::size_t run) {
+  oracle::Expectation& expectation = expectations_[run];
+  return expectation
+             .judge_against(expectation.outputs(), case_->runs[run].expect,
+                            case_->expect_is_rounded)
+             .outcome == oracle::Outcome::Fail;
+}
+
+bool PreparedCase::is_disputed() {
+  for (std::size_t run = 0; case_->expect_is_rounded && run < expectations_.size(); ++run) {
+    if (contradicts_reference(run)) return true;
+  }
+  return false;
 }
 
 void PreparedCase::judge_reference(reports::Result& result) {

@@ -31,16 +31,23 @@ class PreparedCase {
   // The most that the reference made in one run.
   std::int64_t most_trips() const;
 
-  // Sets the verdict, message and mismatches, from the outputs of the first runs.
+  // Sets the verdict, message and mismatches, from the outputs of the first runs. Where outputs
+  // stored from another implementation contradict the reference, agreeing with the reference is
+  // `inconclusive`.
   void judge(const std::vector<Bindings>& outputs, oracle::Precision precision,
              reports::Result& result);
   // The same for the reference's own outputs.
   void judge_reference(reports::Result& result);
+  // Whether outputs stored from another implementation contradict the reference.
+  bool is_disputed();
 
  private:
   enum class Basis { Reference, Expect };
   void judge_run(std::size_t run, Basis basis, const Bindings& actual, oracle::Precision precision,
                  reports::Result& result);
+  void judge_by_expect(std::size_t run, const Bindings& actual, oracle::Precision precision,
+                       reports::Result& result);
+  bool contradicts_reference(std::size_t run);
 
   // Expectations may refer to it, so it stays put when this object moves.
   std::unique_ptr<const Case> case_;

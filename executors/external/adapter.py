@@ -14,7 +14,6 @@ when needed, because start-up is paid again after every crash.
 
 from __future__ import annotations
 
-import ctypes
 import importlib
 import itertools
 import json
@@ -23,6 +22,7 @@ import re
 import socket
 import struct
 import sys
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -34,6 +34,8 @@ NUMPY_NAMES = {"bool": "bool", "bf16": "bfloat16"} | {
 }
 LOCKSTEP_NAMES = {theirs: ours for ours, theirs in NUMPY_NAMES.items()}
 ONNX_BFLOAT16 = 16
+# A NumPy type that only carries the bits, for a runtime that takes no ml_dtypes array.
+BFLOAT16_BITS = [("bfloat16", "u2")]
 
 Run = Callable[[list[Any]], Sequence[Any]]
 
@@ -50,18 +52,48 @@ class Runtime(Protocol):
     def compile(self, model: bytes, **flags: Any) -> Run: ...
 
 
-def numpy_type(name: str) -> Any:
-    if name == "bf16":
-        return importlib.import_module("ml_dtypes").bfloat16
-    return NUMPY_NAMES[name]
+def numpy_type(name: str, runtime: Runtime) -> Any:
+    if name != "bf16":
+        return NUMPY_NAMES[name]
+    if isinstance(runtime, OnnxRuntime):
+        return BFLOAT16_BITS
+    return importlib.import_module("ml_dtypes").bfloat16
+
+
+class Deferred(types.ModuleType):
+    """Stands in for a module, and imports it when one of its names is first read."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self.withdraw()
+        return getattr(importlib.import_module(self.__name__), name)
+
+    def withdraw(self) -> None:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+
+
+def import_onnx() -> Any:
+    """ml_dtypes can take several times as long to import as all the rest of onnx, and many backends
+    never need it. Only onnx's own modules see the stand-ins: a later import gets the real one."""
+    names = [name for name in ("ml_dtypes", "onnx._mapping") if name not in sys.modules]
+    stand_ins = {name: Deferred(name) for name in names}
+    sys.modules.update(stand_ins)
+    try:
+        onnx = importlib.import_module("onnx")
+    finally:
+        for stand_in in stand_ins.values():
+            stand_in.withdraw()
+    vars(onnx).setdefault("_mapping", Deferred("onnx._mapping"))
+    return onnx
 
 
 class OnnxBackend:
     """A module or class with the onnx.backend interface."""
 
     def __init__(self, name: str) -> None:
-        import onnx
-
+        onnx = import_onnx()
         self.backend = import_backend(name)
         declared = getattr(self.backend, "LOCKSTEP_FLAGS", {})
         self.flags = [Flag(flag, f"Passed to {name}", values) for flag, values in declared.items()]
@@ -168,11 +200,13 @@ class OnnxRuntime:
     @staticmethod
     def run_with_bfloat16(session: Any, feeds: dict[str, Any]) -> Sequence[Any]:
         """Its NumPy interface has no bfloat16, so the bits go through OrtValue."""
+        import ctypes
+
         import numpy as np
         from onnxruntime import OrtValue
 
         def wrap(array: Any) -> Any:
-            if array.dtype.name != "bfloat16":
+            if array.dtype != BFLOAT16_BITS:
                 return OrtValue.ortvalue_from_numpy(array)
             return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view("u2"), ONNX_BFLOAT16)
 
@@ -180,7 +214,7 @@ class OnnxRuntime:
             if value.element_type() != ONNX_BFLOAT16:
                 return value.numpy().copy()
             data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-            return np.frombuffer(data, numpy_type("bf16")).reshape(value.shape())
+            return np.frombuffer(data, BFLOAT16_BITS).reshape(value.shape())
 
         values = {name: wrap(array) for name, array in feeds.items()}
         return [unwrap(value) for value in session.run_with_ort_values(None, values)]
@@ -230,22 +264,22 @@ def spelling(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def decode_tensor(type_name: bytes, data: bytes) -> Any:
+def decode_tensor(type_name: bytes, data: bytes, runtime: Runtime) -> Any:
     import numpy as np
 
     name, _, sizes = type_name.decode()[:-1].partition("[")
     shape = [int(size) for size in sizes.split(",") if size]
-    return np.frombuffer(data, numpy_type(name)).reshape(shape).copy()
+    return np.frombuffer(data, numpy_type(name, runtime)).reshape(shape).copy()
 
 
-def encode_tensor(value: Any) -> list[bytes]:
+def encode_tensor(value: Any, runtime: Runtime) -> list[bytes]:
     import numpy as np
 
     array = np.asarray(value)
-    name = LOCKSTEP_NAMES.get(array.dtype.name)
+    name = "bf16" if array.dtype.names == ("bfloat16",) else LOCKSTEP_NAMES.get(array.dtype.name)
     if name is None:
         raise TypeError(f"an output is a {type(value).__name__} of {array.dtype}, not a tensor")
-    data = array.astype(numpy_type(name), copy=False).tobytes()
+    data = array.astype(numpy_type(name, runtime), copy=False).tobytes()
     return [f"{name}[{','.join(map(str, array.shape))}]".encode(), data]
 
 
@@ -282,10 +316,9 @@ class Server:
         return [handle]
 
     def run(self, handle: bytes, *fields: bytes) -> list[bytes]:
-        inputs = [decode_tensor(*pair) for pair in pairs(fields[::2], fields[1::2])]
-        return [
-            field for output in self.compiled[handle](inputs) for field in encode_tensor(output)
-        ]
+        inputs = [decode_tensor(*pair, self.runtime) for pair in pairs(fields[::2], fields[1::2])]
+        outputs = self.compiled[handle](inputs)
+        return [field for output in outputs for field in encode_tensor(output, self.runtime)]
 
     def answer(self, command: bytes, *arguments: bytes) -> list[bytes] | None:
         if command == b"release":
@@ -317,6 +350,8 @@ def split_fields(body: bytes) -> Iterator[bytes]:
 
 
 def main() -> None:
+    # By default each of the threads of NumPy's OpenBLAS spins for a tenth of a second when idle.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     connection = socket.socket(fileno=3)
     connection.set_inheritable(False)
     requests = connection.makefile("rb")
