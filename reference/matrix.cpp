@@ -133,13 +133,45 @@ double largest_finite(const Matrix& matrix) {
   return largest;
 }
 
-// An infinite term makes a NaN if the finite ones overflow the other way.
-void spoil_infinities(const Matrix& a, const Matrix& b, double largest, double* product) {
-  double* const end = product + a.rows * b.columns;
-  const auto is_infinite = [](double x) { return std::isinf(x); };
-  if (std::none_of(product, end, is_infinite)) return;
-  if (largest_finite(a) * largest_finite(b) * static_cast<double>(a.columns) <= largest) return;
-  std::replace_if(product, end, is_infinite, NAN);
+// One element's terms, added in a type in which no product of doubles overflows.
+struct WideSum {
+  WideSum(const Matrix& a, const Matrix& b, const Matrix* addend, std::int64_t row,
+          std::int64_t column) {
+    if (addend != nullptr) add(addend->at(row, column));
+    for (std::int64_t k = 0; k < a.columns; ++k)
+      add(static_cast<long double>(a.at(row, k)) * b.at(k, column));
+  }
+  void add(long double term) {
+    total += term;
+    if (std::isfinite(term)) (term > 0 ? gains : losses) += std::abs(term);
+  }
+
+  long double total = 0;
+  long double gains = 0;   // the finite terms above zero
+  long double losses = 0;  // the magnitudes of those below
+};
+
+// Where finite terms can overflow, an infinity or a NaN may come from the order of the sum.
+void settle_overflows(const Matrix& a, const Matrix& b, const Matrix* addend, double largest,
+                      double* product, double* error) {
+  const std::int64_t size = a.rows * b.columns;
+  if (std::all_of(product, product + size, [](double x) { return std::isfinite(x); })) return;
+  if (largest_sum(a, b) + (addend == nullptr ? 0 : largest_finite(*addend)) <= largest) return;
+  for (std::int64_t i = 0; i < size; ++i) {
+    if (std::isfinite(product[i])) continue;
+    const WideSum sum(a, b, addend, i / b.columns, i % b.columns);
+    product[i] = static_cast<double>(sum.total);
+    if (error == nullptr) continue;
+    const long double opposed = sum.total > 0 ? sum.losses : sum.gains;
+    if (opposed > largest) product[i] = NAN;
+    // An infinite term leaves only its infinity or NaN. Without one, any number may come out.
+    const bool may_cancel =
+        opposed > largest || (opposed > 0 && std::abs(sum.total) - opposed <= largest);
+    if (std::isfinite(sum.total) && (may_cancel || std::isfinite(product[i]))) {
+      product[i] = 0;
+      error[i] = std::numeric_limits<double>::infinity();
+    }
+  }
 }
 
 void estimate_errors(const Matrix& a, const Matrix& b, const Matrix* addend,
@@ -177,9 +209,14 @@ void multiply(const Matrix& a, const Matrix& b, const Arithmetic& arithmetic, do
               double* error, const Matrix* addend) {
   if (a.rows == 0 || b.columns == 0) return;
   sum_products(a, b, addend, std::identity{}, product);
-  if (error == nullptr) return;
-  estimate_errors(a, b, addend, arithmetic, product, error);
-  spoil_infinities(a, b, format_of(arithmetic.working_type()).largest, product);
+  if (error != nullptr) estimate_errors(a, b, addend, arithmetic, product, error);
+  // Products of narrower types do not overflow in f64.
+  if (error != nullptr || arithmetic.type == DType::F64)
+    settle_overflows(a, b, addend, format_of(arithmetic.working_type()).largest, product, error);
+}
+
+double largest_sum(const Matrix& a, const Matrix& b) {
+  return largest_finite(a) * largest_finite(b) * static_cast<double>(a.columns);
 }
 
 }  // namespace lockstep::reference

@@ -28,5 +28,7 @@ struct Matrix {
 // pointer. An addend has the product's shape, and broadcasts with a stride of 0.
 void multiply(const Matrix& a, const Matrix& b, const Arithmetic& arithmetic, double* product,
               double* error, const Matrix* addend = nullptr);
+// A bound on every partial sum of the finite terms of a * b.
+double largest_sum(const Matrix& a, const Matrix& b);
 
 }  // namespace lockstep::reference

@@ -95,8 +95,16 @@ void Noise::flip_zeros(Value& result) const {
 
 bool Noise::chooses(Perturbation::Choice choice) const {
   if (choice != Perturbation::Choice::SomeNodes) return choice == Perturbation::Choice::Everywhere;
-  // Four seeds in a row, with both signs, part any two of 16 neighbouring nodes both ways.
-  return ((site_ >> (perturbation_.seed % 4) & 1) != 0) == (perturbation_.scale > 0);
+  return picks(site_);
+}
+
+bool Noise::breaks_tie_otherwise(std::uint64_t tie) const {
+  return perturbation_.alternatives == Perturbation::Choice::SomeTies && picks(tie);
+}
+
+// Four seeds in a row, with both signs, part any two of 16 neighbouring numbers both ways.
+bool Noise::picks(std::uint64_t number) const {
+  return ((number >> (perturbation_.seed % 4) & 1) != 0) == (perturbation_.scale > 0);
 }
 
 Value without_subnormals(const Value& value) {

@@ -20,9 +20,11 @@ class Noise {
   // Gives each zero a random sign, in a copy if there is any.
   void flip_zeros(Value& result) const;
   bool takes_alternative() const { return chooses(perturbation_.alternatives); }
+  bool breaks_tie_otherwise(std::uint64_t tie) const;
 
  private:
   bool chooses(Perturbation::Choice choice) const;
+  bool picks(std::uint64_t number) const;
   double factor(std::int64_t index) const;
   void add_noise(Value& result, Allowance allowance, std::span<const double> errors) const;
 

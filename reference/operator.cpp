@@ -52,6 +52,10 @@ bool Call::alternative() {
   return execution_.noise_for(*this).takes_alternative();
 }
 
+bool Call::breaks_tie_otherwise() {
+  return alternative() || execution_.noise_for(*this).breaks_tie_otherwise(tie_count_++);
+}
+
 Arithmetic Call::arithmetic(DType type) const {
   const Perturbation& perturbation = execution_.perturbation_;
   return {type, perturbation.scale != 0, perturbation.tf32_products};

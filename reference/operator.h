@@ -96,6 +96,8 @@ class Call {
   // Where the specification allows two results, return the second if this is true. It is false
   // for the reference's own value and true in some perturbed runs, so the oracle accepts both.
   bool alternative();
+  // The same for a tie that rounding decides, which may fall differently from the node's last one.
+  bool breaks_tie_otherwise();
 
   // Of the first result's type, or of the type given.
   Arithmetic arithmetic() const { return arithmetic(output_type()); }
@@ -119,6 +121,7 @@ class Call {
   std::span<Value> outputs_;
   std::uint64_t site_;
   std::size_t output_count_ = 0;
+  std::uint64_t tie_count_ = 0;
   bool steered_by_free_ = false;
 };
 

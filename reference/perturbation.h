@@ -13,7 +13,7 @@ struct Perturbation {
     PerNode,     // all of a node's elements, on every trip
   };
   // Where a run takes the second of two courses that are both correct.
-  enum class Choice : std::uint8_t { Nowhere, Everywhere, SomeNodes };
+  enum class Choice : std::uint8_t { Nowhere, Everywhere, SomeNodes, SomeTies };
 
   // Each result moves by its allowance times this, times a random factor in ±[0.5, 1].
   double scale = 0;

@@ -117,6 +117,12 @@ void find_vanished(const Report& earlier, const Report& report, Changes& changes
   std::set<std::string> seen;
   for (const Result& result : report.results) seen.insert(key_of(result));
   for (const Result& result : earlier.results) {
+    // The reference joins a run unasked only for as long as a case's stored outputs are disputed.
+    const std::vector<std::string>& axes = earlier.scope.axes;
+    const auto names_it = [](const std::string& line) { return line.starts_with("reference"); };
+    if (result.cell.backend == "reference" && !axes.empty() &&
+        std::none_of(axes.begin(), axes.end(), names_it))
+      continue;
     if (seen.insert(key_of(result)).second)
       changes.regressions.push_back("vanished: " + key_of(result));
   }

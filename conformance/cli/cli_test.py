@@ -206,6 +206,29 @@ class MainJob(Base):
         self.assertEqual(again.returncode, 1)
         self.assertEqual(verdicts(json.loads(again.stdout)), [(cell_of(row), "fail")])
 
+    def test_stored_outputs_that_contradict_the_reference_fail_the_reference_alone(self):
+        case = self.write("stored.json", {**WRONG, "expect_is_rounded": True})
+        report = self.check(case, *CPU, *DEFAULTS, status=1, says="4.5")
+        rows = {row["backend"]: row for row in report["results"]}
+        self.assertEqual(rows["cpu"]["verdict"], "inconclusive")
+        self.assertIn("agrees with the reference", rows["cpu"]["message"])
+        self.assertEqual(rows["reference"]["verdict"], "fail")
+        again = subprocess.run(rows["reference"]["repro"], shell=True, capture_output=True)
+        self.assertEqual(again.returncode, 1)
+
+        (self.folder / "report.json").rename(self.folder / "before.json")
+        self.check(case, *CPU, *DEFAULTS, "--baseline", "before.json")
+        self.write("stored.json", DOUBLE)
+        self.check(case, *CPU, *DEFAULTS, "--baseline", "before.json")
+
+    def test_matching_wrong_stored_outputs_is_still_a_failure(self):
+        case = self.write("stored.json", {**WRONG, "expect_is_rounded": True})
+        for values, wanted in ([2, 4.5, 6], ["fail"]), ([2, 4, 6], ["inconclusive", "fail"]):
+            np.save(self.folder / "y.npy", np.float32(values))
+            self.lockstep("compare", case, ".", "--json", "report.json", status=1)
+            rows = json.loads((self.folder / "report.json").read_text())["results"]
+            self.assertEqual([row["verdict"] for row in rows], wanted)
+
 
 class BadInput(Base):
     def test_bad_programs_name_the_file_the_place_and_the_cause(self):

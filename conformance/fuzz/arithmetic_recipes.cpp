@@ -104,10 +104,17 @@ const Value& conversion(Builder& b, Call& call) {
   const Value& x = call.take();
   const DType to = b.chance(0.4) ? b.type_among(kAnyType) : b.random().pick(kAllDTypes);
   if (call.op() == "CastLike") return call.in(b.fresh(to, {})).done();
-  // The bits of a rounded result are not defined.
-  require(call.op() == "Cast" ||
-          (size_of(to) == size_of(x.dtype) && to != DType::Bool && !x.is_rounded()));
   return call.integer("to", onnx_code(to)).done();
+}
+
+const Value& bit_cast(Builder& b, Call& call) {
+  const Value& picked = b.pick(call.types(0));
+  // The bits of a rounded result are not defined.
+  const Value& x = picked.is_rounded() ? b.fresh(picked.dtype, picked.shape) : picked;
+  std::vector<DType> types(kAllDTypes.begin(), kAllDTypes.end());
+  std::erase_if(types,
+                [&](DType to) { return size_of(to) != size_of(x.dtype) || to == DType::Bool; });
+  return call.in(x).integer("to", onnx_code(b.random().pick(types))).done();
 }
 
 const Value& reduction(Builder& b, Call& call) {
@@ -267,7 +274,8 @@ constexpr Recipe kRecipes[] = {
     {"BitShift", 1, bit_shift},
     {"Where", 5, where},
     {"Clip", 3, clip},
-    {"Cast Cast Cast Cast CastLike BitCast", 8, conversion},
+    {"Cast Cast Cast Cast CastLike", 7, conversion},
+    {"BitCast", 2, bit_cast},
     {"ReduceSum ReduceMean ReduceMax ReduceMin", 10, reduction},
     {"ReduceProd ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare", 5, reduction},
     {"Softmax Softmax LogSoftmax Hardmax ArgMax ArgMin LpNormalization", 8, along_axis},

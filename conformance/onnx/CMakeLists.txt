@@ -10,7 +10,7 @@ function(lockstep_onnx_test script group)
                        "LOCKSTEP=$<TARGET_FILE:lockstep>;LOCKSTEP_ONNX_DATA=${LOCKSTEP_ONNX_DATA}")
 endfunction()
 
-foreach(group NodeTestsOnReference NodeTestsOnCpu NodeTestsOnCuda ModelTests)
+foreach(group NodeTestsOnReference NodeTestsOnCpu NodeTestsOnCuda VerdictsOnRuntime ModelTests)
   lockstep_onnx_test(node_test.py ${group})
 endforeach()
 lockstep_onnx_test(runtime_test.py AgreesWithRuntime)

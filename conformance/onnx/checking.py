@@ -13,8 +13,8 @@ class Result(NamedTuple):
     message: str
 
 
-def check(folder: Path, backend: str, *options: str) -> dict[str, Result]:
-    """The result of each case under `folder` in one cell, by the case's name."""
+def check_all(folder: Path, backend: str, *options: str) -> dict[str, dict[str, Result]]:
+    """The result of each case under `folder` in one cell, by backend and by the case's name."""
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch) / "report.json"
         command = [os.environ["LOCKSTEP"], "check", str(folder), "--matrix", "defaults"]
@@ -23,7 +23,15 @@ def check(folder: Path, backend: str, *options: str) -> dict[str, Result]:
         if done.returncode not in (0, 1):
             raise RuntimeError(f"check ended with status {done.returncode}:\n{done.stderr}")
         cells = json.loads(report.read_text())["results"]
-    return {cell["case"]: Result(cell["verdict"], cell["message"]) for cell in cells}
+    results: dict[str, dict[str, Result]] = {}
+    for cell in cells:
+        result = Result(cell["verdict"], cell["message"])
+        results.setdefault(cell["backend"], {})[cell["case"]] = result
+    return results
+
+
+def check(folder: Path, backend: str, *options: str) -> dict[str, Result]:
+    return check_all(folder, backend, *options)[backend]
 
 
 def having(results: dict[str, Result], *verdicts: str) -> dict[str, str]:

@@ -1,10 +1,11 @@
 """Runs the tests in the onnx package, whose data folder LOCKSTEP_ONNX_DATA names."""
 
 import os
+import sys
 import unittest
 from pathlib import Path
 
-from checking import check, having
+from checking import check, check_all, having
 
 DATA = Path(os.environ["LOCKSTEP_ONNX_DATA"])
 WRONG = ("fail", "error", "crash", "timeout", "inconclusive")
@@ -44,7 +45,8 @@ class NodeTestsOnReference(NodeTests):
 
 class NodeTestsOnCpu(NodeTests):
     def test_all_in_scope_pass_but_the_disputed(self):
-        self.assert_conforms("cpu")
+        results = self.assert_conforms("cpu")
+        self.assertEqual(having(results, "inconclusive").keys(), DISPUTED)
 
 
 class NodeTestsOnCuda(NodeTests):
@@ -56,6 +58,25 @@ class NodeTestsOnCuda(NodeTests):
     def test_with_no_host_fallback(self):
         whole = ["--flag", "require_full_compilation=true"]
         self.assert_conforms("cuda", "--device", "virtual:sm_90", *whole)
+
+
+class VerdictsOnRuntime(unittest.TestCase):
+    def test_it_fails_only_node_tests_whose_stored_outputs_the_reference_confirms(self):
+        results = check_all(DATA / "node", "onnxruntime", "--python", sys.executable)
+        failed = having(results["onnxruntime"], "fail")
+        stem = "test_attention_4d_with_past_and_present_qk_matmul_bias_{}_mask_causal"
+        self.assertEqual(failed.keys(), {stem.format("3d"), stem.format("4d")})
+        for message in failed.values():
+            self.assertIn("expected -inf, actual -3.4028235e+38", message)
+        self.assertEqual(having(results["onnxruntime"], "inconclusive").keys(), DISPUTED)
+        self.assertEqual(having(results["reference"], "fail").keys(), DISPUTED)
+
+    def test_of_the_known_bugs_it_passes_just_those_of_onnxs_own_evaluator(self):
+        known = Path(__file__).parents[2] / "cases/known-bugs"
+        results = check(known, "onnxruntime", "--python", sys.executable)
+        others = {"lpnorm_l1_sign", "onehot_out_of_range", "scatterelements_mul"}
+        self.assertEqual(having(results, "pass").keys(), others)
+        self.assertEqual(having(results, "fail", "error").keys(), results.keys() - others)
 
 
 class ModelTests(unittest.TestCase):

@@ -183,6 +183,95 @@ TEST(Oracle, OverflowInsideAnOperatorIsNotJudged) {
   });
 }
 
+TEST(Oracle, PowersMayLeaveTheRangeOfF64) {
+  expect_verdicts({
+      {"a = f64[2] 1e200; y = LpNormalization(a)",
+       {},
+       {},
+       {"f64[2] 0.7071067811865475", "f64[2] 0"}},
+      {"a = f64[1] 1e-200; y = LpNormalization(a)", {}, {}, {"f64[1] 1", "f64[1] 0"}},
+      {"a = f64[1,1,1] 1e200; y = GlobalLpPool(a)",
+       {},
+       {},
+       {"f64[1,1,1] 1e200", "f64[1,1,1] \"inf\""}},
+      {"a = f64[1,1,1] 1e-200; y = GlobalLpPool(a)", {}, {}, {"f64[1,1,1] 1e-200", "f64[1,1,1] 0"}},
+      {"a = f64[1] 1e200; y = ReduceL2(a)", {}, {}, {"f64[1] 1e200", "f64[1] \"inf\""}},
+      {"a = f64[1] 1e-200; y = ReduceL2(a)", {}, {}, {"f64[1] 1e-200", "f64[1] 0"}},
+      {"a = f64[1,1,3] [1, 2, \"inf\"]; y = GlobalLpPool(a)",
+       {"f64[1,1,1] \"inf\""},
+       {"f64[1,1,1] 1"}},
+  });
+}
+
+TEST(Oracle, TheTermsOfAProductMayOverflow) {
+  const std::string huge = "b = f64[2,1] 1e308;";
+  expect_verdicts({
+      {huge + "a = f64[1,2] [2, -2]; y = MatMul(a, b)",
+       {},
+       {},
+       {"f64[1,1] 0", "f64[1,1] \"inf\"", "f64[1,1] \"nan\""}},
+      {huge + "a = f64[1,2] [1, -1]; y = Gemm(a, b) \"alpha\": 2.0",
+       {},
+       {},
+       {"f64[1,1] 0", "f64[1,1] \"nan\""}},
+      {huge + "a = f64[1,2] [20, -1e4]; y = MatMul(a, b)",
+       {},
+       {},
+       {"f64[1,1] \"inf\"", "f64[1,1] \"-inf\""}},
+      {huge + "a = f64[1,2] 2; y = MatMul(a, b)",
+       {"f64[1,1] \"inf\""},
+       {"f64[1,1] 1e308", "f64[1,1] \"nan\"", "f64[1,1] \"-inf\""}},
+      {huge + "a = f64[1,2] [\"inf\", -2]; y = MatMul(a, b)",
+       {"f64[1,1] \"inf\"", "f64[1,1] \"nan\""},
+       {"f64[1,1] 0"}},
+      {"a = f32[1,2] [2, -2]; b = f32[2,1] 3e38; y = Gemm(a, b) \"alpha\": 0.125",
+       {},
+       {},
+       {"f32[1,1] \"nan\""}},
+      {"x = f32[1,1,2] -3e38; w = f32[1,1,2] 1; b = f32[1] \"inf\"; y = ConvTranspose(x, w, b)",
+       {"f32[1,1,3] \"inf\"", "f32[1,1,3] [\"inf\", \"nan\", \"inf\"]"},
+       {"f32[1,1,3] \"nan\""}},
+  });
+}
+
+TEST(Oracle, ASampleIsNotJudgedBesideAHazardAndIsElsewhere) {
+  const std::string doubled = "s = f32[3] [1, 1, 2]; y = Resize(x, , s) \"mode\": \"cubic\"";
+  const auto result = [](const char* first, const char* last) {
+    return fmt::format("f32[2,1,2] [{0}, {0}, 1, {1}]", first, last);
+  };
+  for (const char* hazard : {"3e38", "\"inf\""}) {
+    expect_verdicts({{fmt::format("x = f32[2,1,1] [{}, 1];", hazard) + doubled,
+                      {},
+                      {result("0", "1.001"), result("0", "\"nan\"")},
+                      {result("\"nan\"", "1")}}});
+  }
+  expect_verdicts({
+      {"x = f32[1,2] [0, \"nan\"]; s = f32[2] [2, 1]; y = Resize(x, , s) \"mode\": \"linear\"",
+       {},
+       {},
+       {"f32[2,2] \"nan\""}},
+      {"x = f32[1,1,1,1] \"inf\"; r = f32[1,4] [8, 8, 9, 9]; i = i64[1] 0; y = RoiAlign(x, r, i)",
+       {},
+       {},
+       {"f32[1,1,1,1] \"nan\""}},
+  });
+}
+
+TEST(Oracle, TwoTiesOfOneNodeMayFallDifferently) {
+  expect_verdicts({
+      {"x = f32[2] [0.15, 0.35]; s = f32[] 0.1; q = QuantizeLinear(x, s); w = u8[2] [1, 100];"
+       "p = MatMulInteger(q, w); k = i32[2] [1, 0]; y = Mul(p, k)",
+       {"i32[2] [301, 0]", "i32[2] [302, 0]", "i32[2] [401, 0]", "i32[2] [402, 0]"},
+       {"i32[2] [301, 1]"}},
+  });
+}
+
+TEST(Oracle, ShrinkMayCutItsBiasToAnInteger) {
+  expect_verdicts({{"x = i32[2] [3, 0]; y = Shrink(x) \"bias\": 0.5",
+                    {"i32[2] [2, 0]", "i32[2] [3, 0]"},
+                    {"i32[2] [1, 0]"}}});
+}
+
 TEST(Oracle, ANormMayOverflowBeforeItsBiasIsAdded) {
   const std::string operands = "b = f32[1] \"inf\"; s = f32[1] 3e38;";
   expect_verdicts({

@@ -62,7 +62,11 @@ std::vector<Trial> final_trials() {
       {.alternatives = Choice::SomeNodes, .ignores_range = Choice::SomeNodes},
       {.alternatives = Choice::SomeNodes, .ignores_range = Choice::SomeNodes},
       {.alternatives = Choice::SomeNodes, .ignores_range = Choice::SomeNodes},
-      {.alternatives = Choice::SomeNodes, .flushes_subnormals = true}};
+      {.alternatives = Choice::SomeNodes, .flushes_subnormals = true},
+      {.alternatives = Choice::SomeTies},
+      {.alternatives = Choice::SomeTies},
+      {.alternatives = Choice::SomeTies},
+      {.alternatives = Choice::SomeTies}};
   std::uint64_t seed = 202;
   for (Perturbation perturbation : kReaches) {
     perturbation.seed = seed++;

@@ -4,7 +4,9 @@
 #include <gmock/gmock.h>
 
 #include "conformance/reduce/test_support.h"
+#include "program/errors.h"
 #include "program/json_format.h"
+#include "program/size_limits.h"
 
 namespace lockstep::reduce {
 namespace {
@@ -111,6 +113,15 @@ TEST_F(Reduce, LeavesTheProgramAloneWhenOnlyItsExpectationIsWrong) {
       {"inputs": {"v0": {"output": "v100"}}, "expect": {"v100": {"type": "f32[3,6]", "data": 99}}}])"));
   EXPECT_EQ(operators(reduction).size(), 100U);
   EXPECT_EQ(reduction.reduced.runs.size(), 1U);
+}
+
+TEST(ElementLimit, RefusesALargeTensorOnlyWhileItLives) {
+  {
+    const ElementLimit limit(6);
+    EXPECT_EQ(Tensor::zeros(DType::F32, {2, 3}).size(), 6);
+    EXPECT_THROW(Tensor::zeros(DType::F32, {7}), InputError);
+  }
+  EXPECT_EQ(Tensor::zeros(DType::F32, {7}).size(), 7);
 }
 
 TEST(FailureGist, IgnoresPlacesNamesAndNumbers) {

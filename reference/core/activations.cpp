@@ -109,7 +109,9 @@ void thresholded_relu(Call& call) {
 
 void shrink(Call& call) {
   const Value& x = call.input(0);
-  const double bias = call.node.real("bias");
+  double bias = call.node.real("bias");
+  // The function body casts the bias to the operand's type, and the text does not.
+  if (!x.is_float() && bias != std::trunc(bias) && call.alternative()) bias = std::trunc(bias);
   const double lambda = threshold(call, "lambd");
   const auto shrunk = [&](double v) { return v < -lambda ? v + bias : v > lambda ? v - bias : 0; };
   if (x.is_float()) {

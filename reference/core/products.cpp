@@ -122,6 +122,20 @@ void combine_integers(double alpha, double beta, const Value& addend, Value& pro
   }
 }
 
+// The product may overflow before alpha is applied, even where the result is in range.
+void allow_late_alpha(const Arithmetic& arithmetic, const Matrix& a, const Matrix& b, Inexact& y) {
+  const double largest = format_of(arithmetic.working_type()).largest;
+  if (largest_sum(a, b) <= largest) return;
+  std::vector<double> product(y.error.size());
+  std::vector<double> error(y.error.size());
+  multiply(a, b, arithmetic, product.data(), error.data());
+  for (std::int64_t i = 0; i < y.value.size(); ++i) {
+    if (std::abs(product[i]) <= largest && std::isfinite(error[i])) continue;
+    y.error[i] = kInfinity;
+    if (std::isnan(product[i]) && std::isinf(y.value.reals()[i])) y.value.reals()[i] = kNaN;
+  }
+}
+
 void gemm(Call& call) {
   require(call.input(0).rank() == 2 && call.input(1).rank() == 2, "A and B must be matrices");
   const bool is_float = call.input(0).is_float();
@@ -145,18 +159,16 @@ void gemm(Call& call) {
 
   // Both parts may be rounded to the declared type before they are added.
   const double step_unit = call.has_input(2) ? half_unit(c.dtype()) : 0;
-  const double largest = format_of(call.arithmetic().working_type()).largest;
   for (std::int64_t i = 0; i < c.size(); ++i) {
     if (c.is_free(i)) y.value.set_free(i);
     if (!is_float || y.error.empty()) continue;
     const double product = y.value.reals()[i] - c.reals()[i];
-    // The product may overflow before alpha shrinks it.
-    if (std::abs(alpha) < 1 && std::abs(product) > std::abs(alpha) * largest)
-      y.error[i] = kInfinity;
     for (const double part : {c.reals()[i], product}) {
       if (step_unit != 0 && !holds(c.dtype(), part)) y.error[i] += step_unit * std::abs(part);
     }
   }
+  if (is_float && alpha != 1 && !y.error.empty())
+    allow_late_alpha(call.arithmetic(), oriented(call.input(0), "transA").view, b.view, y);
   call.output(std::move(y));
 }
 

@@ -57,7 +57,9 @@ Estimate real_mean(Reals row, const Arithmetic& arithmetic) {
 
 Estimate real_l2(Reals row, const Arithmetic& arithmetic) {
   const Estimate squares = real_sum_square(row, arithmetic);
-  const double norm = std::sqrt(squares.value);
+  const auto scaled = [](double x, double y) { return std::hypot(x, y); };
+  const bool fits_f64 = std::isnormal(squares.value) || std::isnan(squares.value);
+  const double norm = fits_f64 ? std::sqrt(squares.value) : fold(row, 0, scaled);
   const FloatFormat& format = format_of(arithmetic.working_type());
   // Whether the squares leave the range depends on whether they are scaled first.
   if (squares.value > format.largest) return {norm, kInfinity};

@@ -74,11 +74,16 @@ void lay_out_columns(const Window& window, const Filters& filters, const double*
 void add_bias(Inexact& y, const Value& bias, std::int64_t depth, const Arithmetic& arithmetic) {
   const Lanes lanes(y.value.shape(), 1);
   require_shape(bias, {lanes.length}, "B");
+  const double largest = format_of(arithmetic.working_type()).largest;
   for (std::int64_t plane = 0; plane * lanes.inner < y.value.size(); ++plane) {
     const double addend = bias.reals()[plane % lanes.length];
     for (std::int64_t i = plane * lanes.inner; i < (plane + 1) * lanes.inner; ++i) {
       double& element = y.value.reals()[i];
       if (double* error = y.error_at(i)) {
+        const bool may_overflow =
+            std::isfinite(element) && (std::isinf(*error) || std::abs(element) > largest);
+        if (may_overflow && std::isinf(addend)) element = kNaN;
+        if (may_overflow && element * addend < 0) *error = kInfinity;
         *error +=
             arithmetic.working_unit() * std::sqrt(static_cast<double>(depth)) * std::abs(addend);
       }
@@ -159,11 +164,16 @@ void fold_plane(const Window& window, const double* columns, const double* error
   std::vector<double> inherited(size);
   window.for_each_tap([&](std::int64_t tap, std::int64_t column, std::int64_t at) {
     sums[at].add(columns[tap * width + column]);
-    if (errors != nullptr) inherited[at] += errors[tap * width + column];
+    if (errors != nullptr && std::isfinite(columns[tap * width + column]))
+      inherited[at] += errors[tap * width + column];
   });
   for (std::int64_t at = 0; at < size; ++at) {
     y.set(plane * size + at, sums[at]);
-    if (errors != nullptr) y.error[plane * size + at] += inherited[at];
+    if (errors == nullptr) continue;
+    y.error[plane * size + at] += inherited[at];
+    // A term that may be anything may be the other infinity.
+    if (std::isinf(inherited[at]) && std::isinf(sums[at].value()))
+      y.set(plane * size + at, kNaN, 0);
   }
 }
 

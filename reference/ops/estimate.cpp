@@ -36,6 +36,11 @@ Estimate combined(double value, const Estimate& left, double left_slope, const E
                   double right_slope, Allowance allowance = Allowance::rounded()) {
   const std::optional<DType> type = left.type ? left.type : right.type;
   if (!type) return value;
+  // An operand that may be anything may be an infinity, or a zero.
+  if (!std::isfinite(value) && (std::isinf(left.error) || std::isinf(right.error)) &&
+      !std::isnan(left.value) && !std::isnan(right.value)) {
+    return unbounded(left.type ? left : right);
+  }
   const double inherited =
       std::hypot(scaled(left.error, left_slope), scaled(right.error, right_slope));
   return stepped(value, type, inherited, allowance);
@@ -96,6 +101,10 @@ Estimate sum_of(std::span<const Estimate> terms, const Arithmetic& arithmetic) {
     if (term.error > 0) inherited = std::hypot(inherited, term.error);
   }
   if (!arithmetic.wants_error) return sum.value();
+  const auto is_finite = [](const Estimate& term) { return std::isfinite(term.value); };
+  if (std::isinf(sum.value()) &&
+      (std::isinf(inherited) || std::all_of(terms.begin(), terms.end(), is_finite)))
+    return unbounded({0, arithmetic});
   return stepped(sum.value(), arithmetic.type, std::hypot(inherited, sum.error()));
 }
 

@@ -33,6 +33,8 @@ Taps filter_taps(const Filter& filter, const Estimate& coordinate) {
     const auto weight = [&](double x) { return weight_at(filter, x - static_cast<double>(index)); };
     taps.push_back({index, apply(weight, coordinate, {.absolute = roundings})});
   }
+  for (int step = 1; step <= filter.margin; ++step)
+    taps.insert(taps.end(), {{first + 1 - step, 0}, {last + step, 0}});
   return taps;
 }
 
@@ -43,9 +45,12 @@ Taps within(Taps taps, std::int64_t size, Border border) {
 }
 
 Estimate weighted(const Estimate& weight, const Estimate& element) {
-  if (std::isfinite(element.value) || (std::isnan(element.value) && weight.value != 0))
-    return weight * element;
-  return unbounded(weight);
+  if (std::isinf(element.value) || (std::isnan(element.value) && weight.value == 0))
+    return unbounded(weight);
+  Estimate term = weight * element;
+  if (term.type && std::isfinite(element.value) && is_hazardous(element.value, *term.type))
+    term.error = kInfinity;
+  return term;
 }
 
 Estimates sample_terms(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,

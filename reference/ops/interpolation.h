@@ -19,6 +19,7 @@ struct Filter {
   bool is_cubic = false;
   double cubic_coefficient = -0.75;
   double stretch = 1;  // above 1 to antialias
+  int margin = 0;      // elements past each end that may be read, with no weight
 };
 
 // Coordinates and weights of f16 and bf16 images are worked out in f32.
@@ -33,8 +34,14 @@ Taps filter_taps(const Filter& filter, const Estimate& coordinate);
 // Moves the taps into [0, size), or drops those that a constant border makes zero.
 Taps within(Taps taps, std::int64_t size, Border border);
 
+// Whether a sample that reads this element may overflow, or meets what is not finite.
+inline bool is_hazardous(double element, DType type) {
+  return !(std::abs(element) <= format_of(Arithmetic{type}.working_type()).largest / 16);
+}
+
 // One term of a sample. An element with no weight may or may not be read, and a + t * (b - a) turns
-// an infinity into NaN, so such terms are unbounded.
+// an infinity into NaN, so such terms are unbounded. So are those near the end of the range, since
+// the axes may be taken in any order.
 Estimate weighted(const Estimate& weight, const Estimate& element);
 // The terms of a sample from one plane of `image`, whose last axes have the taps given.
 Estimates sample_terms(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,

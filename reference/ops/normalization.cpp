@@ -154,7 +154,7 @@ void lp_normalization(Call& call) {
   for (std::int64_t start = 0; start < y.value.size(); start += rows.length()) {
     const auto elements = rows.row<double>(start / rows.length());
     Sum sum(arithmetic);
-    for (const double x : elements) sum.add(p == 1 ? std::abs(x) : x * x);
+    for (const double x : elements) sum.add(power_in_range(x, static_cast<double>(p)));
     if (sum.value() == 0) continue;
     const double norm = p == 1 ? sum.value() : std::sqrt(sum.value());
     const bool may_vanish = sum.value() < format_of(arithmetic.working_type()).smallest_normal;
@@ -163,7 +163,10 @@ void lp_normalization(Call& call) {
         arithmetic.unit() + 4 * arithmetic.working_unit();
     for (std::int64_t i = 0; i < rows.length(); ++i) {
       const double element = elements[i] / norm;
-      y.set(start + i, element, std::isfinite(norm) ? relative * std::abs(element) : 0);
+      y.set(start + i, element,
+            overflows_f64(sum)    ? kInfinity
+            : std::isfinite(norm) ? relative * std::abs(element)
+                                  : 0);
     }
   }
   call.output(rows.restore(std::move(y)));

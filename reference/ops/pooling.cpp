@@ -98,11 +98,12 @@ void lp_pool(Call& call) {
   const double unit = call.arithmetic().working_unit();
   const double smallest_normal = format_of(call.arithmetic().working_type()).smallest_normal;
   output_window_sums(
-      call, Pool(call), [p](double x) { return std::pow(std::abs(x), p); },
+      call, Pool(call), [p](double x) { return power_in_range(x, p); },
       [&](const Sum& powers, double error, std::int64_t) {
         const double sum = powers.value();
         const double norm = std::pow(sum, 1 / p);
         if (sum == 0) return std::pair(norm, 0.0);
+        if (overflows_f64(powers)) return std::pair(DBL_MAX, kInfinity);
         if (sum < smallest_normal) return std::pair(norm, kInfinity);  // the powers may vanish
         // The exponent 1 / p is itself rounded.
         return std::pair(norm, norm * (error / sum / p + unit * (8 + std::abs(std::log(norm)))));

@@ -67,7 +67,7 @@ double rounded_ratio(Call& call, double ratio, DType type, double roundings) {
       std::abs(stored - ratio) + roundings * format_of(DType::F32).unit * std::abs(ratio);
   const double nearest = std::nearbyint(stored);
   const double below = std::nearbyint(ratio - error);
-  return either(call, nearest, below != nearest ? below : std::nearbyint(ratio + error));
+  return tie(call, nearest, below != nearest ? below : std::nearbyint(ratio + error));
 }
 
 void set_quantized(Value& y, std::int64_t index, double whole) {

@@ -220,8 +220,7 @@ void resize_nearest(Call& call, const std::vector<Axis>& axes, Value result) {
   call.output(std::move(result));
 }
 
-Taps resize_taps(const Node& node, const Axis& axis, bool is_cubic, const Estimate& coordinate) {
-  Filter filter{.is_cubic = is_cubic};
+Taps resize_taps(const Node& node, const Axis& axis, Filter filter, const Estimate& coordinate) {
   if (!is_early(node)) filter.cubic_coefficient = node.real("cubic_coeff_a");
   if (node.integer_or("antialias", 0) != 0) filter.stretch = std::max(1.0, 1 / axis.scale());
   require(filter.stretch <= 0x1p24, "cannot antialias at a scale of {}", axis.scale());
@@ -237,7 +236,7 @@ Taps resize_taps(const Node& node, const Axis& axis, bool is_cubic, const Estima
 }
 
 Inexact resized_along(Call& call, const Inexact& x, std::size_t which, const Axis& axis,
-                      bool is_cubic) {
+                      const Filter& filter) {
   const Arithmetic arithmetic = float_arithmetic(call);
   const Arithmetic working = working_arithmetic(arithmetic);
   Shape shape = x.value.shape();
@@ -249,7 +248,7 @@ Inexact resized_along(Call& call, const Inexact& x, std::size_t which, const Axi
   Estimates terms;
   for (std::int64_t index = 0; index < axis.output; ++index) {
     const std::optional<Estimate>& coordinate = coordinates[index];
-    Taps taps = coordinate ? resize_taps(call.node, axis, is_cubic, *coordinate) : Taps{};
+    Taps taps = coordinate ? resize_taps(call.node, axis, filter, *coordinate) : Taps{};
     for (Tap& tap : taps) tap.weight = Estimate(tap.weight.value, working, tap.weight.error);
     const double outside = extrapolation_value(call.node);
     for (std::int64_t lane = 0; lane < in.count(); ++lane) {
@@ -270,12 +269,20 @@ void resize_smoothly(Call& call, const std::vector<Axis>& axes, bool is_cubic) {
   const Value& x = call.input(0);
   Inexact y = float_result(float_arithmetic(call), x.shape());
   for (std::int64_t i = 0; i < x.size(); ++i) y.value.reals()[i] = x.number(i);
+  // Implementations read neighbours that have no weight, along an unchanged axis too. That shows
+  // only beside a hazardous element, and never from one image of a batch to the next.
+  const bool has_hazard =
+      std::any_of(y.value.reals().begin(), y.value.reals().end(),
+                  [&](double each) { return is_hazardous(each, y.value.dtype()); });
+  const Filter filter{.is_cubic = is_cubic, .margin = has_hazard ? 1 : 0};
   // Shrinking first keeps every step no larger than the input or the result.
   for (const bool grows : {false, true}) {
     for (std::size_t which = 0; which < axes.size(); ++which) {
       const Axis& axis = axes[which];
-      if (axis.is_unchanged() || (axis.output > axis.input) != grows) continue;
-      y = resized_along(call, y, which, axis, is_cubic);
+      if ((axis.output > axis.input) != grows) continue;
+      const bool is_batch = which == 0 && axes.size() > 2;
+      if (axis.is_unchanged() && (!has_hazard || is_batch)) continue;
+      y = resized_along(call, y, which, axis, filter);
     }
   }
   output_as_declared(call, std::move(y), true);

@@ -176,7 +176,12 @@ Estimate pooled_bin(Call& call, bool takes_largest, std::int64_t plane,
   Estimates samples;
   for (const Taps& row : rows) {
     for (const Taps& column : columns) {
-      Estimates terms = sample_terms(call.input(0), plane, {row, column}, arithmetic);
+      // A sample outside the image may read its first element, with no weight.
+      const bool is_outside = (row.empty() || column.empty()) && call.input(0).size() > 0;
+      const Taps unread = {{0, 0}};
+      Estimates terms =
+          sample_terms(call.input(0), plane,
+                       {is_outside ? unread : row, is_outside ? unread : column}, arithmetic);
       if (!takes_corners || terms.empty()) terms = {sum_of(terms, arithmetic)};
       samples.insert(samples.end(), terms.begin(), terms.end());
     }

@@ -184,7 +184,7 @@ bool overlaps(Call& call, const Box& a, const Box& b, double threshold) {
   const bool is_above = round_to(DType::F32, ratio) > threshold;
   const double error = roundings * format_of(DType::F32).unit * ratio;
   const bool is_close = ratio != threshold && std::abs(ratio - threshold) <= error;
-  return either(call, is_above, is_above != is_close);
+  return tie(call, is_above, is_above != is_close);
 }
 
 // The boxes that one class keeps, best first.

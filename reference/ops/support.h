@@ -82,15 +82,31 @@ template <typename T>
 T either(Call& call, T first, T second) {
   return first != second && call.alternative() ? second : first;
 }
+// The same where rounding decides, separately for each element.
+template <typename T>
+T tie(Call& call, T first, T second) {
+  return first != second && call.breaks_tie_otherwise() ? second : first;
+}
 // The result of a step function whose argument is only known to within `error`.
 template <typename Step>
 double either_side(Call& call, double value, double error, Step step) {
   const double first = step(value);
   const double below = step(value - error);
-  return either(call, first, below != first ? below : step(value + error));
+  return tie(call, first, below != first ? below : step(value + error));
 }
 double round_either_way(Call& call, double value, double error);
 double floor_either_way(Call& call, double value, double error);
+
+// |x| to the power p, kept from overflowing or vanishing in f64 so that a norm can tell that it
+// may.
+inline double power_in_range(double x, double p) {
+  const double power = p == 2 ? x * x : std::pow(std::abs(x), p);
+  return std::isfinite(x) && x != 0 ? std::clamp(power, DBL_TRUE_MIN, DBL_MAX) : power;
+}
+// Whether a sum of such powers has no infinite term and is still past the range of f64.
+inline bool overflows_f64(const Sum& powers) {
+  return powers.value() >= DBL_MAX && std::isfinite(powers.over(0x1p60));
+}
 
 // A whole number as an element of an integer type, held to its range.
 std::int64_t saturate(DType type, double whole);
