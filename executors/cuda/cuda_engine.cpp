@@ -127,7 +127,8 @@ class CudaEngine : public plan::Engine {
                          {.sm = compiler_.sm(),
                           .control_flow = policy.control_flow,
                           .wants_tf32 = [&] { return flags.enabled(kTf32Products.needs_flag); },
-                          .wants_cublas = wants_cublas});
+                          .wants_cublas = wants_cublas,
+                          .wants_few_launches = [&] { return flags.enabled("fuse"); }});
   }
 
   void load_kernels(LoadedPlan& loaded) const {

@@ -5,7 +5,7 @@ namespace lockstep::cuda {
 KernelCall::KernelCall(const LoadedPlan& plan, const Launch& launch, const Addresses& addresses,
                        CUgraphConditionalHandle loop)
     : function_(plan.kernels[launch.kernel]), blocks_(launch.blocks), threads_(launch.threads) {
-  for (const auto& [kind, value] : launch.arguments) {
+  for (const auto& [kind, value, is_written] : launch.arguments) {
     const auto number = static_cast<std::uint64_t>(value);
     arguments_.push_back(kind == Argument::Kind::Buffer    ? addresses[number]
                          : kind == Argument::Kind::Integer ? number

@@ -1,11 +1,11 @@
 #include "executors/cuda/schedule.h"
 
 #include <algorithm>
-#include <span>
 #include <utility>
 
+#include "executors/cuda/codegen/joint_kernel.h"
 #include "executors/cuda/codegen/kernels.h"
-#include "executors/cuda/codegen/resident_kernel.h"
+#include "executors/cuda/task_list.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -17,8 +17,6 @@ constexpr std::int64_t kLeastGemmWork = std::int64_t{1} << 24;
 constexpr std::int64_t kLeastGemmSide = 64;
 // What cuBLAS's manual recommends for Hopper.
 constexpr std::int64_t kGemmWorkspaceBytes = std::int64_t{32} << 20;
-
-using Work = decltype(Task::work);
 
 bool has_reduction(const plan::Kernel& kernel) {
   return std::ranges::count(kernel.instructions, Instruction::Kind::Reduce, &Instruction::kind) > 0;
@@ -35,36 +33,6 @@ const plan::Step* last_writer(const plan::Steps& steps, BufferId buffer) {
   }
   return nullptr;
 }
-
-// Turns the edges between the steps of one list into edges between their tasks.
-class TaskList {
- public:
-  // `works` run in order, and do the next few steps of the list.
-  void add(std::span<const plan::Step> steps, std::vector<Work> works) {
-    std::set<std::size_t> after;
-    for (const plan::Step& step : steps) {
-      for (const std::int32_t earlier : step.after) {
-        if (earlier < std::ssize(last_task_of_step_)) after.insert(last_task_of_step_[earlier]);
-      }
-    }
-    for (Work& work : works) {
-      // Gemms share one workspace.
-      if (std::holds_alternative<Gemm>(work)) {
-        if (last_gemm_) after.insert(*last_gemm_);
-        last_gemm_ = tasks.size();
-      }
-      tasks.push_back({std::move(work), {after.begin(), after.end()}});
-      after = {tasks.size() - 1};
-    }
-    last_task_of_step_.insert(last_task_of_step_.end(), steps.size(), tasks.size() - 1);
-  }
-
-  Tasks tasks;
-
- private:
-  std::vector<std::size_t> last_task_of_step_;
-  std::optional<std::size_t> last_gemm_;
-};
 
 class Scheduler {
  public:
@@ -93,34 +61,14 @@ class Scheduler {
       return work;
     };
 
-    TaskList list;
-    for (std::span<const plan::Step> rest = steps; !rest.empty();) {
-      const SmallSteps small =
-          joins_small_steps() ? leading_small_steps(module_, rest) : SmallSteps{};
-      const auto group = rest.first(std::max<std::size_t>(small.count, 1));
-      rest = rest.subspan(group.size());
-      list.add(group, group.size() == 1 ? work_in_body(group[0])
-                                        : in_one_block(group, small.threads, work_in_body));
+    if (module_.resident_threads) return tasks_step_by_step(steps, work_in_body);
+    const bool shares = loops_ > 0 && steps.size() > 1 && module_.target().wants_few_launches();
+    Tasks tasks = shares ? tasks_in_few_launches(module_, steps, work_in_body)
+                         : tasks_step_by_step(steps, work_in_body);
+    for (const Task& task : tasks) {
+      if (const auto* launch = std::get_if<Launch>(&task.work)) module_.as_kernel(launch->kernel);
     }
-    return std::move(list.tasks);
-  }
-
-  // Where a body is too large for one block, a trip can still do with fewer launches.
-  bool joins_small_steps() const {
-    return control_flow() == ControlFlow::Resident && device_bodies_ > 0 &&
-           !module_.resident_threads;
-  }
-
-  template <typename WorkOf>
-  std::vector<Work> in_one_block(std::span<const plan::Step> steps, std::int64_t threads,
-                                 const WorkOf& work_of_step) {
-    Launches launches;
-    module_.resident_threads = threads;
-    for (const plan::Step& step : steps) {
-      for (const Work& work : work_of_step(step)) launches.push_back(std::get<Launch>(work));
-    }
-    module_.resident_threads.reset();
-    return {write_in_one_block(module_, launches, threads, steps[0].label + "_and_more")};
+    return tasks;
   }
 
   static std::vector<Work> in_order(const Launches& launches) {
@@ -209,7 +157,9 @@ class Scheduler {
       const bool is_node = depth > 0 && !module_.resident_threads;
       if (is_node) module_.trips_left();
       LoopTask& task = work.emplace<LoopTask>(LoopTask{loop->condition});
+      ++loops_;
       task.body = tasks_of(loop->body, is_node ? &task : nullptr);
+      --loops_;
     } else {
       const auto& branch = std::get<plan::Branch>(step.work);
       work = BranchTask{branch.condition, tasks_of(branch.if_true), tasks_of(branch.if_false)};
@@ -223,6 +173,8 @@ class Scheduler {
   ModuleSource module_;
   // How many bodies that run under the device's control surround the current step.
   int device_bodies_ = 0;
+  // How many loops do, wherever they run.
+  int loops_ = 0;
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ struct Argument {
 
   Kind kind = Kind::Buffer;
   std::int64_t value = 0;
+  bool is_written = false;
 };
 
 // Grids have one axis, as the other two stop at 65,535.
@@ -97,6 +98,7 @@ struct Target {
   // Asked only where the answer changes the code.
   std::function<bool()> wants_tf32 = [] { return false; };
   std::function<bool()> wants_cublas = [] { return false; };
+  std::function<bool()> wants_few_launches = [] { return true; };
 };
 
 Schedule make_schedule(const plan::Plan& plan, const Target& target);

@@ -76,7 +76,7 @@ CUgraphNode TaskGraph::add_task(CUgraph graph, const Task& task, const Nodes& af
   }
   const auto& launch = std::get<Launch>(task.work);
   std::vector<plan::BufferId> buffers;
-  for (const auto& [kind, value] : launch.arguments) {
+  for (const auto& [kind, value, is_written] : launch.arguments) {
     if (kind == Argument::Kind::Buffer) buffers.push_back(static_cast<plan::BufferId>(value));
   }
   return add_kernel(graph, after, std::move(buffers),

@@ -35,11 +35,49 @@ class PlanMaker {
 
   void add_map() {
     const DType dtype = random_.pick(Types{DType::F32, DType::F16, DType::U8, DType::F64});
-    plan::Kernel kernel{.domain = shape({2, 3, 4, 16, 20, 33, 50}, random_.between(1, 3))};
+    plan::Kernel kernel{.domain = shape({2, 3, 16, 20, 33, 48, 50}, random_.between(1, 3))};
+    if (kernel.domain.size() == 1) kernel.domain[0] *= 31;
     kernel.outer_rank = kernel.domain.size();
     const int sum = map(kernel, ScalarOp::Add, load(kernel, dtype), load(kernel, dtype));
     store(kernel, sum);
     add(kernel);
+  }
+
+  // Sizes that packs divide, along axes that lie the other way round in memory.
+  void add_columns() {
+    const DType dtype =
+        random_.pick(Types{DType::F32, DType::F32, DType::I8, DType::F64, DType::I16});
+    const std::int64_t columns = random_.pick(Sizes{16, 48, 80, 272});
+    const std::int64_t length = random_.pick(Sizes{16'400, 40'000, 100'000}) / columns / 4 * 4;
+    const Instruction across{.kind = Kind::Load,
+                             .dtype = dtype,
+                             .buffer = input(dtype, columns * length),
+                             .access = {0, {1, columns}}};
+    for (const std::size_t outer_rank : {1, 2}) {
+      plan::Kernel kernel{.domain = {columns, length}, .outer_rank = outer_rank};
+      int value = map(kernel, ScalarOp::Add, push(kernel, across), load(kernel, dtype));
+      if (outer_rank == 1) {
+        const int total = push(
+            kernel,
+            {.kind = Kind::Reduce, .dtype = dtype, .operands = {value, -1, -1}, .per_row = true});
+        store(kernel, total);
+        value = map(kernel, ScalarOp::Add, value, total);
+        kernel.stores.push_back({output(dtype, columns * length), across.access, value});
+      }
+      store(kernel, value);
+      add(kernel);
+    }
+    add(plan::Scan{across.buffer, output(dtype, columns * length), ScalarOp::Add, 2, length / 2,
+                   columns});
+    add(plan::Scan{across.buffer, output(dtype, columns * length), ScalarOp::Add, 1, 4,
+                   length / 4 * columns});
+    add(plan::Scan{across.buffer, output(dtype, columns * length), ScalarOp::Add, length, columns,
+                   1});
+  }
+
+  void add_anything() {
+    (this->*random_.pick(std::array{&PlanMaker::add_map, &PlanMaker::add_rows,
+                                    &PlanMaker::add_product, &PlanMaker::add_sequences}))();
   }
 
   // Up to three sweeps: each reduction is of the points plus the one before it.
@@ -103,7 +141,7 @@ class PlanMaker {
   void add_sequences() {
     const std::int64_t length = random_.pick(Sizes{1, 5, 33, 128, 129, 700, 1025, 9000});
     const std::int64_t outer = random_.between(1, 2);
-    const std::int64_t inner = random_.pick(Sizes{1, 1, 3});
+    const std::int64_t inner = random_.pick(Sizes{1, 1, 2, 3});
     const std::int64_t size = outer * length * inner;
     const DType summed = random_.pick(Types{DType::F32, DType::I64, DType::I16});
     add(plan::Scan{input(summed, size), output(summed, size), ScalarOp::Add, outer, length, inner});
@@ -130,6 +168,20 @@ class PlanMaker {
     const BufferId condition = input(DType::Bool, 1);
     inputs.back().host.set_int64(0, 1);
     add(plan::Branch{condition, std::exchange(plan.steps, {})});
+  }
+
+  // Moves all the steps into a loop of one trip.
+  void wrap_in_loop() {
+    const BufferId condition = output(DType::Bool, 1);
+    const auto set_condition = [&](std::uint64_t bits) {
+      add(plan::Kernel{.instructions = {{.dtype = DType::Bool, .bits = bits, .per_row = true}},
+                       .stores = {{.buffer = condition, .per_row = true}}});
+    };
+    set_condition(0);
+    plan::Steps body = std::exchange(plan.steps, {});
+    set_condition(1);
+    add(plan::Loop{condition, std::move(body)});
+    plan.steps.back().after = {0};
   }
 
   std::vector<plan::Operand> run_on(const plan::Engine& engine, FlagList flags) const {
@@ -227,6 +279,7 @@ struct Family {
   int steps;
   int sm;
   bool is_resident = false;
+  bool is_in_loop = false;
 };
 
 class RandomPlans : public testing::TestWithParam<Family> {};
@@ -236,6 +289,8 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Values(Family{"Maps", &PlanMaker::add_map, 24, 90},
                     Family{"RowsByShuffle", &PlanMaker::add_rows, 16, 75},
                     Family{"RowsByRedux", &PlanMaker::add_rows, 16, 90},
+                    Family{"Columns", &PlanMaker::add_columns, 6, 90},
+                    Family{"SharedLaunches", &PlanMaker::add_anything, 14, 90, false, true},
                     Family{"PlainProducts", &PlanMaker::add_product, 16, 75},
                     Family{"TensorCoreProducts", &PlanMaker::add_product, 16, 80},
                     Family{"Sequences", &PlanMaker::add_sequences, 6, 90},
@@ -257,6 +312,7 @@ TEST_P(RandomPlans, AgreeWithTheCpuEngine) {
     all.push_back(std::exchange(maker.plan.steps, {}).front());
   }
   if (family.is_resident) maker.plan.steps = all;
+  if (family.is_in_loop) maker.wrap_in_loop();
 
   const Rig rig(family.sm);
   const auto actual = maker.run_on(*make_engine(rig.options), {"resident_loops=true", "tf32=true"});

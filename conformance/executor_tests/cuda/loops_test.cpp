@@ -122,7 +122,7 @@ TEST_F(Loops, ThatAreResidentLaunchNothingForATrip) {
             rig.rise(&Counters::kernels_run, [&] { run_trips(*executable, 100); }));
 }
 
-TEST(LargeLoops, AreNotResidentButJoinTheirSmallSteps) {
+TEST(LargeLoops, AreNotResidentButShareLaunches) {
   const Case test_case = make_case(R"(
       "inputs": {"w": "f32[200,200]", "x": "f32[200]"}, "outputs": ["y"],
       "constants": {"trips": {"type": "i64[]", "data": 5}, "axis": {"type": "i64[]", "data": 0}},
@@ -138,7 +138,10 @@ TEST(LargeLoops, AreNotResidentButJoinTheirSmallSteps) {
                   AllOf(Contains("conditional-node"), Not(Contains("resident-loop"))));
     });
   };
-  EXPECT_LE(kernels_with("resident_loops=true") + 5, kernels_with("resident_loops=false"));
+  // Two copies and the first condition, and then one launch for each trip.
+  EXPECT_EQ(kernels_with("resident_loops=true"), 3 + 5);
+  EXPECT_EQ(kernels_with("resident_loops=false"), 3 + 5);
+  EXPECT_GE(kernels_with("fuse=false"), 3 + 5 * 4);
 }
 
 TEST_F(Loops, ReadTheirFlagsOnlyWhenThereIsOne) {

@@ -3,6 +3,7 @@
 
 #include "executors/cuda/codegen/kernels.h"
 #include "executors/cuda/codegen/points.h"
+#include "executors/cuda/codegen/scalars.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -18,7 +19,10 @@ struct Transposition {
 
 Transposition find_transposition(const plan::Kernel& kernel) {
   const Shape& domain = kernel.domain;
-  if (domain.size() < 2 || domain.back() < kTile / 2) return {};
+  if (domain.size() < 2 || domain.back() < kTile / 2 ||
+      element_count(domain) < kFewestStreamedPoints) {
+    return {};
+  }
   for (std::size_t axis = 0; axis + 1 < domain.size(); ++axis) {
     if (domain[axis] < kTile / 2) continue;
     Transposition found{axis};
@@ -36,58 +40,109 @@ Transposition find_transposition(const plan::Kernel& kernel) {
   return {};
 }
 
-// Each block turns square tiles in shared memory, so that loads and stores both coalesce.
-void write_transposing(KernelSource& source, const plan::Kernel& kernel,
-                       const Transposition& transposition) {
-  const std::size_t axis = transposition.axis;
-  Shape tiles = kernel.domain;
-  tiles[axis] = ceil_div(tiles[axis], kTile);
-  tiles.back() = ceil_div(tiles.back(), kTile);
-  const auto corner = [&](Shape strides) {
-    strides[axis] *= kTile;
-    strides.back() *= kTile;
-    for (std::size_t each = 0; each < tiles.size(); ++each) {
-      if (tiles[each] == 1) strides[each] = 0;
+// Each block turns square tiles in shared memory, so that loads and stores both coalesce. A thread
+// brings in a pack along one side of the tile, and takes away one along the other.
+class Transposer {
+ public:
+  Transposer(KernelSource& source, const plan::Kernel& kernel, const Transposition& transposition)
+      : source_(source),
+        kernel_(kernel),
+        writer_(source, kernel, 0),
+        axis_(transposition.axis),
+        loads_(transposition.loads),
+        width_(writer_.best_width()),
+        tiles_(kernel.domain) {
+    if (kernel.domain.back() % width_ != 0) width_ = 1;
+    // A line of a tile spans the banks at most once.
+    for (const InstructionId id : loads_) {
+      if (size_of(writer_.instruction(id).dtype) == 8) side_ = kTile / 2;
     }
-    return affine_terms(source, tiles, strides, "block");
-  };
-  const auto extent_left = [&](std::size_t along) {
-    Shape backwards(tiles.size(), 0);
-    backwards[along] = -1;
-    return fmt::format("{}{}", kernel.domain[along], corner(backwards));
-  };
-  const std::string each_line = fmt::format(
-      "#pragma unroll\nfor (int t = 0; t < {0}; t += {1}) {{\n"
-      "const int y = threadIdx.x / {0} + t;",
-      kTile, kBlockSize / kTile);
-
-  source.set_grid(element_count(tiles), kBlockSize);
-  source.indexes_up_to(element_count(kernel.domain));
-  source.line("const int x = threadIdx.x % {};", kTile);
-  source.line("const I height = {}, width = {};", extent_left(axis), extent_left(tiles.size() - 1));
-
-  PointWriter writer(source, kernel, 0);
-  PackWork work = writer.whole_kernel(1);
-  Code staging;
-  for (const InstructionId id : transposition.loads) {
-    const plan::Instruction& load = writer.instruction(id);
-    const std::int64_t one_bank = std::max<std::int64_t>(1, 4 / width_of(load.dtype));
-    source.indexes_up_to(source.module().buffer(load.buffer).size);
-    source.line("__shared__ {} tile{}[{}][{}];", stored_type(load.dtype), id, kTile,
-                kTile + one_bank);
-    staging.line("tile{}[y][x] = {}[I({}){} + x + y * I({})];", id, source.reads(load.buffer),
-                 load.access.offset, corner(load.access.strides), load.access.strides.back());
-    work.given[id] = fmt::format("tile{}[x][y]", id);
+    tiles_[axis_] = ceil_div(tiles_[axis_], side_);
+    tiles_.back() = ceil_div(tiles_.back(), side_);
+    threads_ = std::clamp(side_ * side_ / width_, kWarpSize, kBlockSize);
   }
-  source.line("{}\nif (x < height && y < width) {{\n{}}}\n}}\n__syncthreads();", each_line,
-              staging.indented());
 
-  const Shape positions = row_major_strides(kernel.domain);
-  source.line("{}\nif (y < height && x < width) {{", each_line);
-  source.line("const U i = x + y * I({}){};", positions[axis], corner(positions));
-  writer.write_pack(work);
-  source.text("}\n}");
-}
+  void write() {
+    source_.set_grid(element_count(tiles_), threads_);
+    source_.teamwork = Teamwork::Tiles;
+    source_.indexes_up_to(element_count(kernel_.domain));
+    source_.line("const int x = threadIdx.x % {} * {};", side_ / width_, width_);
+    source_.line("const I height = {}, width = {};", extent_left(axis_),
+                 extent_left(tiles_.size() - 1));
+
+    PackWork work = writer_.whole_kernel(width_);
+    for (const InstructionId id : loads_) {
+      // Narrow elements take a word each, which keeps them in different banks.
+      const DType dtype = writer_.instruction(id).dtype;
+      source_.line("__shared__ {} tile{}[{}][{}];", size_of(dtype) < 4 ? "i32" : stored_type(dtype),
+                   id, side_, side_ + 1);
+      work.given[id] = fmt::format("tile{}[x + j][y]", id);
+    }
+    open_lines("x < height && y < width");
+    for (const InstructionId id : loads_) write_staging(id);
+    source_.text("}\n}\n__syncthreads();");
+
+    const Shape positions = row_major_strides(kernel_.domain);
+    open_lines("y < height && x < width");
+    source_.line("const U i = x + y * I({}){};", positions[axis_], corner(positions));
+    writer_.write_pack(work);
+    source_.text("}\n}");
+  }
+
+ private:
+  std::string corner(Shape strides) {
+    strides[axis_] *= side_;
+    strides.back() *= side_;
+    for (std::size_t each = 0; each < tiles_.size(); ++each) {
+      if (tiles_[each] == 1) strides[each] = 0;
+    }
+    return affine_terms(source_, tiles_, strides, "block");
+  }
+
+  std::string extent_left(std::size_t along) {
+    Shape backwards(tiles_.size(), 0);
+    backwards[along] = -1;
+    return fmt::format("{}{}", kernel_.domain[along], corner(backwards));
+  }
+
+  // Opens two scopes, which visit this thread's lines `y` of the tile where `test` holds.
+  void open_lines(std::string_view test) {
+    const std::int64_t lines_at_once = threads_ * width_ / side_;
+    source_.open_unrolled("t", ceil_div(side_, lines_at_once));
+    source_.line("const int y = threadIdx.x / {} + t * {};", side_ / width_, lines_at_once);
+    source_.line("if ({}{}) {{", test,
+                 lines_at_once > side_ ? fmt::format(" && y < {}", side_) : "");
+  }
+
+  void write_staging(InstructionId id) {
+    const plan::Instruction& load = writer_.instruction(id);
+    const plan::Access& access = load.access;
+    const auto is_uneven = [&](std::int64_t step) { return step % width_ != 0; };
+    const bool packs =
+        !is_uneven(access.offset) && std::ranges::count_if(access.strides, is_uneven) == 1;
+    source_.indexes_up_to(source_.module().buffer(load.buffer).size);
+    const PackPlace place{.pointer = source_.reads(load.buffer),
+                          .at = fmt::format("I({}){} + x + y * I({})", access.offset,
+                                            corner(access.strides), access.strides.back()),
+                          .width = width_,
+                          .count = "height - x",
+                          .is_aligned = packs ? source_.are_aligned({load.buffer}) : "false"};
+    source_.line("const auto staged{} = {};", id, fetch(source_.module(), place));
+    source_.open_unrolled("j", width_);
+    source_.line("tile{0}[y][x + j] = staged{0}.at[j];\n}}", id);
+  }
+
+  KernelSource& source_;
+  const plan::Kernel& kernel_;
+  PointWriter writer_;
+  std::size_t axis_;
+  const std::vector<InstructionId>& loads_;
+  std::int64_t width_;
+  // How many lie along each axis.
+  Shape tiles_;
+  std::int64_t side_ = kTile;
+  std::int64_t threads_ = 0;
+};
 
 void write_flat(KernelSource& source, const plan::Kernel& kernel) {
   const std::int64_t points = element_count(kernel.domain);
@@ -110,7 +165,7 @@ Launch write_map(ModuleSource& module, const plan::Kernel& kernel, std::string_v
   if (transposition.loads.empty() || module.resident_threads) {
     write_flat(source, kernel);
   } else {
-    write_transposing(source, kernel, transposition);
+    Transposer(source, kernel, transposition).write();
   }
   return source.finish();
 }

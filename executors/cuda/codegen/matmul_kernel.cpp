@@ -70,16 +70,6 @@ struct Side {
   bool packs_along_k() const { return std::abs(k_stride) <= std::abs(outer_stride); }
 };
 
-// Reads the `count` elements that exist, and gives zero for the rest.
-constexpr std::string_view kFetch = R"(
-    template <int N, class T, class I> HELPER Pack<T, N> fetch(const T* from, I at, I stride, I count, bool is_aligned) {
-      if (is_aligned && count >= N) return *(const Pack<T, N>*)&from[at];
-      Pack<T, N> pack;
-      #pragma unroll
-      for (int j = 0; j < N; ++j) pack.at[j] = j < count ? from[at + j * stride] : 0;
-      return pack;
-    })";
-
 // A block makes one tile of the product. While it multiplies one slice of k from shared memory,
 // the next is on its way into registers.
 class TiledProduct {
@@ -170,6 +160,7 @@ class TiledProduct {
     const std::int64_t down = ceil_div(a_.size, a_.tile);
     const std::int64_t across = ceil_div(b_.size, b_.tile);
     source_.set_grid(blocks(), kBlockSize);
+    source_.teamwork = Teamwork::Tiles;
     source_.indexes_up_to(blocks() * a_.tile * b_.tile);
     source_.constant("M", product_.m);
     source_.constant("N", product_.n);
@@ -222,12 +213,15 @@ class TiledProduct {
     open_packs(side);
     source_.line("const I count = {} > 0 ? {} : 0;", along_k ? outer_left : k_left,
                  along_k ? k_left : outer_left);
-    source_.line(
-        "next_{0}[r] = {1}<{2}>({3}, {0}_start + o * I({4}) + (k0 + k) * I({5}), I({6}), "
-        "count, {7});\n}}\n}}",
-        side.name, module().define("fetch", kFetch), pack_, source_.reads(buffer),
-        side.outer_stride, side.k_stride, along_k ? side.k_stride : side.outer_stride,
-        has_aligned_packs(side) ? source_.are_aligned({buffer}) : "false");
+    const PackPlace place{
+        .pointer = source_.reads(buffer),
+        .at = fmt::format("{}_start + o * I({}) + (k0 + k) * I({})", side.name, side.outer_stride,
+                          side.k_stride),
+        .stride = along_k ? side.k_stride : side.outer_stride,
+        .width = pack_,
+        .count = "count",
+        .is_aligned = has_aligned_packs(side) ? source_.are_aligned({buffer}) : "false"};
+    source_.line("next_{}[r] = {};\n}}\n}}", side.name, fetch(module(), place));
   }
 };
 

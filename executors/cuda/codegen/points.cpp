@@ -15,15 +15,24 @@ using plan::Instruction;
 using plan::ScalarOp;
 using Kind = Instruction::Kind;
 
-// Below this, packs cost more to compile than they could ever save.
-constexpr std::int64_t kFewestPackedPoints = 64;
-
 std::int64_t magnitude_of(const Access& access, const Shape& domain) {
   std::int64_t total = std::abs(access.offset);
   for (std::size_t axis = 0; axis < domain.size(); ++axis) {
     total += std::abs(access.strides[axis]) * domain[axis];
   }
   return total;
+}
+
+// Whether the copies of an access for a bundle of rows make up one aligned pack.
+bool is_bundled_pack(const Access& first, const Access& second, std::int64_t bundle) {
+  const auto is_even = [&](std::int64_t step) { return step % bundle == 0; };
+  return second.offset == first.offset + 1 && is_even(first.offset) &&
+         std::ranges::all_of(first.strides, is_even);
+}
+
+// Which member of its pack holds the element of a bundle's copy number `copy`.
+std::string member_for(const PackWork& work, std::int64_t copy) {
+  return work.bundle == 1 ? ".at[j]" : fmt::format(".at[{}]", copy);
 }
 
 }  // namespace
@@ -125,12 +134,14 @@ bool PointWriter::can_pack(const Access& access, std::int64_t width) const {
 
 bool PointWriter::can_pack_load(InstructionId id, const PackWork& work) const {
   const Instruction& load = instruction(id);
-  return load.kind == Kind::Load && load.bounds.empty() && !work.given.contains(id) &&
-         can_pack(load.access, work.width);
+  if (load.kind != Kind::Load || !load.bounds.empty() || work.given.contains(id)) return false;
+  if (work.bundle == 1) return can_pack(load.access, work.width);
+  return id % work.bundle == 0 &&
+         is_bundled_pack(load.access, instruction(id + 1).access, work.bundle);
 }
 
 std::int64_t PointWriter::best_width() const {
-  if (element_count(kernel_.domain) < kFewestPackedPoints) return 1;
+  if (element_count(kernel_.domain) < kFewestStreamedPoints) return 1;
   std::int64_t width = 0;
   const auto consider = [&](const Access& access, BufferId buffer) {
     const std::int64_t own = kPackBytes / width_of(source_.module().buffer(buffer).dtype);
@@ -258,73 +269,94 @@ void PointWriter::write_row_store(const plan::Store& store) { write_store(store,
 
 // A tail and a misaligned binding both go element by element.
 void PointWriter::write_transfers(const std::vector<Transfer>& transfers, bool are_stores,
-                                  bool may_be_partial) {
+                                  const PackWork& work) {
   if (transfers.empty()) return;
+  const std::int64_t width = work.width * work.bundle;
   Code whole;
   Code apart;
   std::vector<BufferId> buffers;
   for (const auto& [pack, buffer, access] : transfers) {
     buffers.push_back(buffer);
     const std::string pointer = are_stores ? source_.writes(buffer) : source_.reads(buffer);
-    const std::string all =
-        fmt::format("*(decltype({})*)&{}[{}]", pack, pointer, position(*access, At::FirstPoint));
-    const std::string one = fmt::format("{}[{}]", pointer, position(*access, At::EachPoint));
+    const std::string first = position(*access, At::FirstPoint);
+    const std::string all = fmt::format("*(decltype({})*)&{}[{}]", pack, pointer, first);
+    const std::string one = fmt::format("{}[{} + j]", pointer, first);
     const std::string element = pack + ".at[j]";
     whole.line("{} = {};", are_stores ? all : pack, are_stores ? pack : all);
     apart.line("{} = {};", are_stores ? one : element, are_stores ? element : one);
   }
   const std::string aligned = source_.are_aligned(buffers);
-  const std::string test = conjunction(aligned == "true" ? "" : aligned,
-                                       may_be_partial ? fmt::format("count >= {}", width_) : "");
+  const std::string test =
+      conjunction(aligned == "true" ? "" : aligned,
+                  work.may_be_partial ? fmt::format("count >= {}", width) : "");
   if (test.empty()) return source_.text(whole.indented());
   source_.line("if ({}) {{\n{}}} else {{", test, whole.indented());
-  source_.line("#pragma unroll\nfor (int j = 0; j < {}; ++j) {}{{\n{}}}\n}}", width_,
-               may_be_partial ? "if (j < count) " : "", apart.indented());
+  source_.line("#pragma unroll\nfor (int j = 0; j < {}; ++j) {}{{\n{}}}\n}}", width,
+               work.may_be_partial ? "if (j < count) " : "", apart.indented());
 }
 
-void PointWriter::write_pack(const PackWork& work) {
-  width_ = work.width;
-  const std::string_view guard = work.may_be_partial ? "j < count" : "";
-  const auto declare_pack = [&](const std::string& name, BufferId buffer, const Access& access) {
-    const std::string_view element = stored_type(source_.module().buffer(buffer).dtype);
-    source_.line("{} {} = {{}};", pack_type(source_.module(), element, width_), name);
-    return Transfer{name, buffer, &access};
-  };
+PointWriter::Transfer PointWriter::declare_pack(std::string name, BufferId buffer,
+                                                const Access& access, const PackWork& work) {
+  const std::string_view element = stored_type(source_.module().buffer(buffer).dtype);
+  source_.line("{} {} = {{}};", pack_type(source_.module(), element, work.width * work.bundle),
+               name);
+  return {std::move(name), buffer, &access};
+}
 
-  std::map<InstructionId, std::string> given = work.given;
+// The loads that move in packs become given values.
+std::vector<PointWriter::Transfer> PointWriter::pack_loads(PackWork& work) {
   std::vector<Transfer> loads;
   for (const InstructionId id : work.instructions) {
     if (!can_pack_load(id, work)) continue;
-    loads.push_back(
-        declare_pack("in_" + variable(id), instruction(id).buffer, instruction(id).access));
-    given[id] = loads.back().pack + ".at[j]";
+    const Instruction& load = instruction(id);
+    loads.push_back(declare_pack("in_" + variable(id), load.buffer, load.access, work));
+    for (InstructionId copy = 0; copy < work.bundle; ++copy) {
+      work.given[id + copy] = loads.back().pack + member_for(work, copy);
+    }
   }
-  std::vector<Transfer> stores;
-  std::vector<std::string> packing;
-  for (const plan::Store* store : work.stores) {
-    if (!can_pack(store->access, width_)) continue;
-    stores.push_back(
-        declare_pack(fmt::format("out{}", stores.size()), store->buffer, store->access));
-    packing.push_back(fmt::format("{}.at[j] = {};", stores.back().pack, rounded(store->value)));
-  }
+  return loads;
+}
 
-  write_transfers(loads, false, work.may_be_partial);
-  if (width_ > 1) {
-    source_.line("#pragma unroll\nfor (int j = 0; j < {}; ++j) {{", width_);
-  } else {
-    source_.text("{\nconstexpr int j = 0;");
+// The stores that move in packs leave the work, and `packing` gets the statements that fill those.
+std::vector<PointWriter::Transfer> PointWriter::pack_stores(PackWork& work,
+                                                            std::vector<std::string>& packing) {
+  std::vector<Transfer> stores;
+  const std::vector<const plan::Store*> all = std::exchange(work.stores, {});
+  for (auto copies = all.begin(); copies != all.end(); copies += work.bundle) {
+    const plan::Store& first = **copies;
+    if (work.bundle == 1 ? !can_pack(first.access, work.width)
+                         : !is_bundled_pack(first.access, copies[1]->access, work.bundle)) {
+      work.stores.insert(work.stores.end(), copies, copies + work.bundle);
+      continue;
+    }
+    stores.push_back(
+        declare_pack(fmt::format("out{}", stores.size()), first.buffer, first.access, work));
+    for (std::int64_t copy = 0; copy < work.bundle; ++copy) {
+      packing.push_back(fmt::format("{}{} = {};", stores.back().pack, member_for(work, copy),
+                                    rounded(copies[copy]->value)));
+    }
   }
-  for (const auto& [id, value] : given) define(id, value);
+  return stores;
+}
+
+void PointWriter::write_pack(PackWork work) {
+  width_ = work.width;
+  const std::string_view guard = work.may_be_partial ? "j < count" : "";
+  std::vector<std::string> packing;
+  const std::vector<Transfer> loads = pack_loads(work);
+  const std::vector<Transfer> stores = pack_stores(work, packing);
+
+  write_transfers(loads, false, work);
+  source_.open_unrolled("j", width_);
+  for (const auto& [id, value] : work.given) define(id, value);
   for (const InstructionId id : work.instructions) {
-    if (!given.contains(id)) define(id, expression(id, At::EachPoint, guard));
+    if (!work.given.contains(id)) define(id, expression(id, At::EachPoint, guard));
   }
   for (const std::string& statement : work.statements) source_.text(guarded(guard, statement));
   for (const std::string& statement : packing) source_.text(statement);
-  for (const plan::Store* store : work.stores) {
-    if (!can_pack(store->access, width_)) write_store(*store, At::EachPoint, guard);
-  }
+  for (const plan::Store* store : work.stores) write_store(*store, At::EachPoint, guard);
   source_.text("}");
-  write_transfers(stores, true, work.may_be_partial);
+  write_transfers(stores, true, work);
 }
 
 void write_epilogue(KernelSource& source, const plan::Kernel& epilogue, std::int64_t width,

@@ -25,6 +25,9 @@ std::string affine_terms(KernelSource& source, std::span<const std::int64_t> sha
 // What one thread does at `width` consecutive points, from position `i`. Inside, `j` counts them.
 struct PackWork {
   std::int64_t width = 1;
+  // Where `width` is 1: each instruction and store has this many copies in a row, one for each of
+  // the thread's neighbouring rows, and it is those that move in packs.
+  std::int64_t bundle = 1;
   // The variable `count` says how many of the points exist.
   bool may_be_partial = false;
   std::vector<InstructionId> instructions;
@@ -47,7 +50,7 @@ class PointWriter {
   // The most points that can move in one access, or 1 where packs would gain nothing.
   std::int64_t best_width() const;
 
-  void write_pack(const PackWork& work);
+  void write_pack(PackWork work);
   // For a value that is the same all along a row. Nothing is read unless `guard` holds.
   void write_row_value(InstructionId id, std::string_view guard);
   void write_row_store(const plan::Store& store);
@@ -81,8 +84,12 @@ class PointWriter {
     BufferId buffer;
     const plan::Access* access;
   };
+  Transfer declare_pack(std::string name, BufferId buffer, const plan::Access& access,
+                        const PackWork& work);
+  std::vector<Transfer> pack_loads(PackWork& work);
+  std::vector<Transfer> pack_stores(PackWork& work, std::vector<std::string>& packing);
   void write_transfers(const std::vector<Transfer>& transfers, bool are_stores,
-                       bool may_be_partial);
+                       const PackWork& work);
 
   KernelSource& source_;
   const plan::Kernel& kernel_;

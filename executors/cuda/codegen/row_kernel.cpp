@@ -12,21 +12,12 @@ namespace {
 using plan::Instruction;
 using Kind = Instruction::Kind;
 
-// The 32-bit registers that a thread may fill with values of its row.
+// The 32-bit registers that a thread may fill with values of its row, and that a block may: a
+// quarter of a multiprocessor's, since each value brings its addresses and operands along.
 constexpr std::int64_t kMostKeptWords = 32;
+constexpr std::int64_t kMostKeptWordsInBlock = 16384;
 constexpr std::int64_t kMostUnrolledTurns = 8;
 constexpr std::int64_t kFewestUnrolledPoints = 4096;
-
-// Each block that shares a row takes a ticket once its partial results are written. The last one
-// sees them all, and its ticket wraps the counter to zero for the next launch.
-constexpr std::string_view kIsLastBlock = R"(
-    HELPER bool is_last_block(u32* tickets, u32 blocks) {
-      __threadfence();
-      __syncthreads();
-      const bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(tickets, blocks - 1) == blocks - 1);
-      __threadfence();
-      return is_last;
-    })";
 
 // One pass along each row.
 struct Sweep {
@@ -178,6 +169,7 @@ class RowWriter {
   void write_thread_roles() {
     const std::int64_t per_block = layout_.rows_per_block();
     source_.set_grid(ceil_div(rows_, per_block) * layout_.parts, layout_.threads);
+    if (layout_.lanes == 1 && layout_.parts == 1) source_.teamwork = Teamwork::None;
     source_.indexes_up_to(std::max(rows_ * layout_.parts, job_.kernel.row_length()));
     const std::string by_row = fmt::format("threadIdx.x {} {}", layout_.interleaved ? '%' : '/',
                                            layout_.interleaved ? per_block : layout_.lanes);
@@ -223,16 +215,23 @@ class RowWriter {
     const std::int64_t length = job_.kernel.row_length();
     const std::int64_t per_turn = layout_.parts * layout_.lanes * layout_.width;
     work.width = layout_.width;
+    work.bundle = layout_.bundle;
     work.may_be_partial = length % layout_.width != 0;
     // Kept values need constant indices. Other short loops are not worth their code.
-    const bool is_long = element_count(job_.kernel.domain) >= kFewestUnrolledPoints;
+    const bool is_long =
+        element_count(job_.kernel.domain) * layout_.bundle >= kFewestUnrolledPoints;
     const std::string_view unroll = !job_.sweeps.kept.empty() ? "" : is_long ? " 4" : " 1";
-    source_.line("#pragma unroll{}\nfor (U turn = 0; turn < {}; ++turn) {{", unroll, layout_.turns);
+    if (layout_.turns == 1) {
+      source_.text("{\nconstexpr U turn = 0;");
+    } else {
+      source_.line("#pragma unroll{}\nfor (U turn = 0; turn < {}; ++turn) {{", unroll,
+                   layout_.turns);
+    }
     source_.line("const U i = turn * {} + (part * {} + lane) * {};", per_turn, layout_.lanes,
                  layout_.width);
     source_.line("{}{{", if_live(length % per_turn == 0 ? "" : fmt::format("i < {}", length)));
     if (work.may_be_partial) source_.line("const I count = {} - i;", length);
-    points_.write_pack(work);
+    points_.write_pack(std::move(work));
     source_.text("}\n}");
   }
 
@@ -278,8 +277,7 @@ class RowWriter {
                    points_.variable(id));
     }
     const BufferId tickets = module().add_tickets(ceil_div(rows_, layout_.rows_per_block()));
-    source_.line("if (!{}({} + group, {})) return;", module().define("is_last_block", kIsLastBlock),
-                 source_.writes(tickets), parts);
+    source_.leave_unless_last(source_.writes(tickets) + " + group", parts);
     for (const auto& [id, partial] : partials) {
       const Instruction& reduce = points_.instruction(id);
       source_.line("{} = {};", points_.variable(id), identity(reduce.op, reduce.dtype));
@@ -314,12 +312,19 @@ class RowWriter {
     for (const plan::Store& store : job_.kernel.stores) {
       if (store.per_row) points_.write_row_store(store);
     }
-    if (job_.epilogue != nullptr) {
-      const auto product = static_cast<InstructionId>(job_.kernel.instructions.size() - 1);
-      source_.text("const U i = row;");
-      write_epilogue(source_, *job_.epilogue, 1, points_.variable(product));
-    }
+    if (job_.epilogue != nullptr) write_epilogue_of_row();
     source_.text("}");
+  }
+
+  void write_epilogue_of_row() {
+    const auto end = static_cast<InstructionId>(job_.kernel.instructions.size());
+    std::string products;
+    for (auto id = static_cast<InstructionId>(end - layout_.bundle); id < end; ++id) {
+      products += points_.variable(id) + (id + 1 < end ? ", " : "");
+    }
+    source_.line("const {} products[] = {{{}}};", points_.variable_type(end - 1), products);
+    source_.line("const U i = row * {};", layout_.bundle);
+    write_epilogue(source_, *job_.epilogue, layout_.bundle, "products[j]");
   }
 
   RowJob& job_;
@@ -334,20 +339,21 @@ class RowWriter {
 
 Launches write_rows(ModuleSource& module, const plan::Kernel& kernel, std::string_view label,
                     const plan::Kernel* epilogue) {
-  RowJob job{kernel, epilogue, Sweeps(kernel)};
-  const std::size_t sweeps = job.sweeps.all.size();
+  const std::size_t sweeps = Sweeps(kernel).all.size();
   KernelSource unused(module, label);
   const std::int64_t width = PointWriter(unused, kernel, kernel.outer_rank).best_width();
-  job.layout = choose_row_layout(module, kernel, width, sweeps);
+  const RowLayout layout = choose_row_layout(module, kernel, width, sweeps);
+  const plan::Kernel bundled = with_rows_bundled(kernel, layout.bundle);
+  RowJob job{bundled, epilogue, Sweeps(bundled), layout};
 
   job.sweeps.assign_instructions(true);
-  const std::int64_t words =
-      job.sweeps.kept_words_per_point() * job.layout.turns * job.layout.width;
-  if (job.layout.parts > 1 || job.layout.turns > kMostUnrolledTurns || words > kMostKeptWords) {
+  const std::int64_t words = job.sweeps.kept_words_per_point() * layout.turns * layout.width;
+  if (layout.parts > 1 || layout.turns > kMostUnrolledTurns ||
+      words > std::min(kMostKeptWords, kMostKeptWordsInBlock / layout.threads)) {
     job.sweeps.assign_instructions(false);
   }
 
-  if (job.layout.parts == 1) return {RowWriter(module, job, label).write(0, sweeps)};
+  if (layout.parts == 1) return {RowWriter(module, job, label).write(0, sweeps)};
   Launches launches;
   for (std::size_t index = 0; index < sweeps; ++index) {
     launches.push_back(RowWriter(module, job, label).write(index, index + 1));

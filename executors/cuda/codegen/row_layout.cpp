@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "executors/cuda/codegen/scalars.h"
+#include "executors/plan/passes/kernel.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -19,6 +20,9 @@ constexpr std::int64_t kPacksPerThread = 4;
 // a launch of its own, so a kernel with several holds out longer.
 constexpr std::int64_t kMostPointsInOneSweep = 16384;
 constexpr std::int64_t kMostPointsInManySweeps = 32768;
+// Bundles multiply a kernel's code and its registers.
+constexpr std::int64_t kFewestBundledPoints = 16384;
+constexpr std::int64_t kLargestBundle = 8;
 
 std::int64_t distinct_elements(const plan::Access& access, const Shape& domain) {
   std::int64_t count = 1;
@@ -28,20 +32,33 @@ std::int64_t distinct_elements(const plan::Access& access, const Shape& domain) 
   return count;
 }
 
-// Whether the largest load is contiguous from row to row, as in the sum of each column of a matrix.
-bool reads_across_rows(const plan::Kernel& kernel) {
-  if (kernel.outer_rank == 0) return false;
-  bool across = false;
+// The largest load, if it is contiguous from row to row, as in the sum of each column of a matrix.
+const plan::Instruction* load_across_rows(const plan::Kernel& kernel) {
+  if (kernel.outer_rank == 0) return nullptr;
+  const plan::Instruction* found = nullptr;
   std::int64_t largest = 0;
   for (const plan::Instruction& load : kernel.instructions) {
     if (load.kind != plan::Instruction::Kind::Load || load.per_row) continue;
     const std::int64_t size = distinct_elements(load.access, kernel.domain);
     if (size <= largest) continue;
     largest = size;
-    across = std::abs(load.access.strides[kernel.outer_rank - 1]) == 1 &&
-             std::abs(load.access.strides.back()) != 1;
+    const bool across = std::abs(load.access.strides[kernel.outer_rank - 1]) == 1 &&
+                        std::abs(load.access.strides.back()) != 1;
+    found = across ? &load : nullptr;
   }
-  return across;
+  return found;
+}
+
+std::int64_t bundle_for(const plan::Kernel& kernel, const plan::Instruction& load) {
+  const std::int64_t bundle = std::min(kPackBytes / width_of(load.dtype), kLargestBundle);
+  const auto is_uneven = [&](std::int64_t step) { return step % bundle != 0; };
+  const std::size_t axis = kernel.outer_rank - 1;
+  const bool packs = load.bounds.empty() && load.access.strides[axis] == 1 &&
+                     !is_uneven(kernel.domain[axis]) && !is_uneven(load.access.offset) &&
+                     std::ranges::count_if(load.access.strides, is_uneven) == 1;
+  const bool pays = element_count(kernel.domain) >= kFewestBundledPoints &&
+                    std::ssize(kernel.instructions) * bundle <= plan::kMaxKernelSize;
+  return packs && pays ? bundle : 1;
 }
 
 // Enough lanes that each has a few packs, and more while the device would otherwise be idle.
@@ -66,15 +83,17 @@ RowLayout along_rows(std::int64_t rows, std::int64_t packs, std::optional<std::i
   return {resident.value_or(std::min(all_warps, kBlockSize / 2)), lanes, false};
 }
 
-RowLayout across_rows(std::int64_t rows, std::int64_t length,
+RowLayout across_rows(std::int64_t rows, std::int64_t length, std::int64_t bundle,
                       std::optional<std::int64_t> resident) {
-  // Eight neighbours still fill a 32-byte sector, and make four times the blocks. A larger matrix
-  // gets its blocks by splitting rows.
-  const bool has_few_blocks = !resident && rows < kMultiprocessors * kWarpSize &&
-                              rows * length > kMostPointsInOneSweep && rows * length <= 1 << 22;
+  // A quarter of the neighbours still fill a 32-byte sector, and make four times the blocks. A
+  // larger matrix gets its blocks by splitting rows.
+  const std::int64_t neighbours = bundle == 1 ? kWarpSize : kWarpSize / 4;
+  const std::int64_t points = rows * bundle * length;
+  const bool has_few_blocks = !resident && rows < kMultiprocessors * neighbours &&
+                              points > kMostPointsInOneSweep && points <= 1 << 22;
   const std::int64_t columns =
-      std::min(power_of_two_at_least(rows), has_few_blocks ? 8 : kWarpSize);
-  const std::int64_t lanes = power_of_two_at_least(ceil_div(length, kLongestSerialRow));
+      std::min(power_of_two_at_least(rows), has_few_blocks ? neighbours / 4 : neighbours);
+  const std::int64_t lanes = power_of_two_at_least(ceil_div(length * bundle, kLongestSerialRow));
   const std::int64_t threads =
       resident.value_or(std::clamp(columns * lanes, kWarpSize, kBlockSize));
   return {threads, threads / columns, true};
@@ -108,14 +127,13 @@ std::string within_warp(ModuleSource& module, ScalarOp op, DType dtype, std::int
   if (has_redux && module.passes(kWarpReduction)) {
     return fmt::format("{{{}\n}}", is_float(dtype) ? float_redux(op) : integer_redux(op, dtype));
   }
-  return fmt::format(R"(
-      #pragma unroll
-      for (int apart = {}; apart >= {}; apart /= 2) {{
-        const {} other = __shfl_xor_sync(~0u, +x, apart);
-        x = {};
-      }})",
-                     count * distance / 2, distance, computed_type(dtype),
-                     cuda::apply(module, op, dtype, "x", "other"));
+  Code code;
+  code.line("{} other;", computed_type(dtype));
+  for (std::int64_t apart = count * distance / 2; apart >= distance; apart /= 2) {
+    code.line("other = __shfl_xor_sync(~0u, +x, {});\nx = {};", apart,
+              cuda::apply(module, op, dtype, "x", "other"));
+  }
+  return fmt::format("{{\n{}}}", code.indented());
 }
 
 std::string across_warps(ModuleSource& module, const RowLayout& layout, ScalarOp op, DType dtype) {
@@ -146,25 +164,29 @@ std::string across_warps(ModuleSource& module, const RowLayout& layout, ScalarOp
 
 RowLayout choose_row_layout(const ModuleSource& module, const plan::Kernel& kernel,
                             std::int64_t width, std::size_t sweeps) {
-  const std::int64_t rows = kernel.rows();
-  const std::int64_t length = kernel.row_length();
   const std::optional<std::int64_t> resident = module.resident_threads;
-  const bool across = reads_across_rows(kernel);
+  const bool is_streamed = element_count(kernel.domain) >= kFewestStreamedPoints;
+  const plan::Instruction* across = is_streamed ? load_across_rows(kernel) : nullptr;
+  const std::int64_t bundle = across && !resident ? bundle_for(kernel, *across) : 1;
+  const std::int64_t rows = kernel.rows() / bundle;
+  const std::int64_t length = kernel.row_length();
 
   RowLayout layout;
-  if (length <= kLongestSerialRow || (across && rows >= resident.value_or(kBusyThreads))) {
+  if (length <= (is_streamed ? kLongestSerialRow : 1) ||
+      (across && rows >= resident.value_or(kBusyThreads))) {
     layout.threads = resident.value_or(std::min(rows, kBlockSize / 2));
   } else {
-    layout = across ? across_rows(rows, length, resident)
+    layout = across ? across_rows(rows, length, bundle, resident)
                     : along_rows(rows, ceil_div(length, width), resident);
   }
   layout.width = across ? 1 : width;
+  layout.bundle = bundle;
 
   const std::int64_t blocks = ceil_div(rows, layout.rows_per_block());
   const std::int64_t most_points = sweeps > 1 ? kMostPointsInManySweeps : kMostPointsInOneSweep;
   const std::int64_t packs = ceil_div(length, layout.width);
   if (!resident && layout.interleaved && blocks < kMultiprocessors * (sweeps > 1 ? 1 : 4) &&
-      length * layout.rows_per_block() > most_points) {
+      length * bundle * layout.rows_per_block() > most_points) {
     layout.lanes = kBlockSize / layout.rows_per_block();
     layout.threads = kBlockSize;
     const std::int64_t to_fill =
@@ -174,6 +196,34 @@ RowLayout choose_row_layout(const ModuleSource& module, const plan::Kernel& kern
   }
   layout.turns = ceil_div(packs, layout.lanes * layout.parts);
   return layout;
+}
+
+plan::Kernel with_rows_bundled(const plan::Kernel& kernel, std::int64_t bundle) {
+  if (bundle == 1) return kernel;
+  const std::size_t axis = kernel.outer_rank - 1;
+  const auto copies = static_cast<std::int32_t>(bundle);
+  plan::Kernel bundled{.domain = kernel.domain, .outer_rank = kernel.outer_rank};
+  bundled.domain[axis] /= bundle;
+  bundled.instructions.resize(kernel.instructions.size() * copies);
+  bundled.stores.resize(kernel.stores.size() * copies);
+  for (std::int32_t copy = 0; copy < copies; ++copy) {
+    plan::Kernel one = kernel;
+    plan::for_each_access(one, [&](plan::Access& access) {
+      access.offset += copy * access.strides[axis];
+      access.strides[axis] *= bundle;
+    });
+    for (std::size_t id = 0; id < one.instructions.size(); ++id) {
+      for (std::int32_t& operand : one.instructions[id].operands) {
+        if (operand >= 0) operand = operand * copies + copy;
+      }
+      bundled.instructions[id * copies + copy] = std::move(one.instructions[id]);
+    }
+    for (std::size_t id = 0; id < one.stores.size(); ++id) {
+      one.stores[id].value = one.stores[id].value * copies + copy;
+      bundled.stores[id * copies + copy] = std::move(one.stores[id]);
+    }
+  }
+  return bundled;
 }
 
 std::string combine_lanes(ModuleSource& module, const RowLayout& layout, ScalarOp op, DType dtype) {

@@ -20,6 +20,9 @@ struct RowLayout {
   // Points in a pack, and the packs that each thread visits.
   std::int64_t width = 1;
   std::int64_t turns = 1;
+  // Where rows lie side by side in memory, a thread takes this many at once, so that its loads are
+  // packs. Everything else here then counts such a bundle as one row.
+  std::int64_t bundle = 1;
 
   std::int64_t rows_per_block() const { return threads / lanes; }
 };
@@ -27,6 +30,10 @@ struct RowLayout {
 // `sweeps` is how many times the kernel goes along each row.
 RowLayout choose_row_layout(const ModuleSource& module, const plan::Kernel& kernel,
                             std::int64_t width, std::size_t sweeps);
+
+// The kernel whose rows are the bundles of this one's. Each instruction and store is followed by
+// its copies for the bundle's other rows.
+plan::Kernel with_rows_bundled(const plan::Kernel& kernel, std::int64_t bundle);
 
 // Names a function that gives each lane of a row in one block the combination of all their values.
 // Every thread of the block must call it.

@@ -215,6 +215,18 @@ std::string apply_to_integers(ModuleSource& module, ScalarOp op, DType dtype,
   }
 }
 
+std::string define_pack(ModuleSource& module) {
+  return module.define("Pack", R"(
+      template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+        T at[N];
+      };)");
+}
+
+std::string arguments_of(const PackPlace& place) {
+  return fmt::format("{}, I({}), I({}), I({}), {}", place.pointer, place.at, place.stride,
+                     place.count, place.is_aligned);
+}
+
 }  // namespace
 
 std::string literal(DType dtype, std::uint64_t bits) {
@@ -304,11 +316,34 @@ std::string apply_in_bf16(ModuleSource& module, ScalarOp op, std::string_view le
 }
 
 std::string pack_type(ModuleSource& module, std::string_view element, std::int64_t count) {
-  const std::string name = module.define("Pack", R"(
-      template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
-        T at[N];
-      };)");
-  return fmt::format("{}<{}, {}>", name, element, count);
+  return fmt::format("{}<{}, {}>", define_pack(module), element, count);
+}
+
+std::string fetch(ModuleSource& module, const PackPlace& from) {
+  define_pack(module);
+  const std::string name = module.define("fetch", R"(
+      template <int N, class T, class I> HELPER Pack<T, N> fetch(const T* from, I at, I stride, I count, bool is_aligned) {
+        if (is_aligned && count >= N) return *(const Pack<T, N>*)&from[at];
+        Pack<T, N> pack;
+        #pragma unroll
+        for (int j = 0; j < N; ++j) pack.at[j] = j < count ? from[at + j * stride] : 0;
+        return pack;
+      })");
+  return fmt::format("{}<{}>({})", name, from.width, arguments_of(from));
+}
+
+std::string deposit(ModuleSource& module, const PackPlace& to, std::string_view pack) {
+  define_pack(module);
+  const std::string name = module.define("deposit", R"(
+      template <int N, class T, class I> HELPER void deposit(T* to, I at, I stride, I count, bool is_aligned, Pack<T, N> pack) {
+        if (is_aligned && count >= N) {
+          *(Pack<T, N>*)&to[at] = pack;
+          return;
+        }
+        #pragma unroll
+        for (int j = 0; j < N; ++j) if (j < count) to[at + j * stride] = pack.at[j];
+      })");
+  return fmt::format("{}({}, {});", name, arguments_of(to), pack);
 }
 
 }  // namespace lockstep::cuda

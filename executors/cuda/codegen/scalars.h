@@ -36,4 +36,19 @@ std::string apply_in_bf16(ModuleSource& module, plan::ScalarOp op, std::string_v
 // The type of `count` elements that move in one access. They are its member `at`.
 std::string pack_type(ModuleSource& module, std::string_view element, std::int64_t count);
 
+// Up to `width` elements, `stride` apart from `pointer[at]`, of which `count` exist. They move in
+// one access if all exist and `is_aligned` holds, which needs a stride of 1.
+struct PackPlace {
+  std::string pointer;
+  std::string at;
+  std::int64_t stride = 1;
+  std::int64_t width = 1;
+  std::string count;
+  std::string is_aligned;
+};
+// A pack that is zero where no element exists.
+std::string fetch(ModuleSource& module, const PackPlace& from);
+// A statement.
+std::string deposit(ModuleSource& module, const PackPlace& to, std::string_view pack);
+
 }  // namespace lockstep::cuda

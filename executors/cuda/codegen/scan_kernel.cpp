@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "executors/cuda/codegen/kernels.h"
 #include "executors/cuda/codegen/row_layout.h"
@@ -11,6 +12,9 @@ using plan::ScalarOp;
 
 constexpr std::int64_t kLongestSerialLine = 32;
 constexpr std::int64_t kItemsPerThread = 4;
+constexpr std::int64_t kLargestBundle = 4;
+// The least that memory delivers.
+constexpr std::int64_t kSectorBytes = 32;
 // A longer line is cut into chunks, whose totals are scanned first.
 constexpr std::int64_t kLongestChunk = 4096;
 
@@ -23,10 +27,25 @@ struct ScanJob {
   std::int64_t lines() const { return scan.outer * scan.inner; }
 };
 
+// How a block's threads share lines that lie side by side in memory: `columns` neighbouring threads
+// each take a bundle of lines, as one pack.
+struct Across {
+  std::int64_t columns = 1;
+  std::int64_t bundle = 1;
+
+  std::int64_t lines() const { return columns * bundle; }
+};
+
+// A thread visits `items_` neighbouring places at a time, from `first`, in each line of its bundle.
+// They are numbered by `j` and `b`.
 class ScanWriter {
  public:
-  ScanWriter(ModuleSource& module, const ScanJob& job, std::string_view label)
-      : source_(module, label), job_(job) {
+  ScanWriter(ModuleSource& module, const ScanJob& job, std::string_view label, Across across = {})
+      : source_(module, label),
+        job_(job),
+        across_(across),
+        input_type_(module.buffer(job.scan.input).dtype),
+        is_streamed_(job.lines() * job.scan.length >= kFewestStreamedPoints) {
     source_.indexes_up_to(job.lines() * job.scan.length);
     source_.alias("T", computed_type(job.dtype));
     source_.constant("LENGTH", job.scan.length);
@@ -34,70 +53,51 @@ class ScanWriter {
     source_.line("const T none = {};", identity(job.scan.op, job.dtype));
   }
 
-  Launch thread_per_line() {
-    source_.thread_per_item(job_.lines());
-    write_start("item");
-    source_.text("T total = none;\n#pragma unroll 1\nfor (U at = 0; at < LENGTH; ++at) {");
-    source_.line("const T term = {};\ntotal = {};", load("at"), combined("total", "term"));
-    source_.line("{}\n}}", store("at", "term", "total"));
+  Launch thread_per_bundle() {
+    source_.thread_per_item(job_.lines() / across_.bundle);
+    write_start(fmt::format("item * {}", across_.bundle));
+    declare_for_each_line("total", "none");
+    source_.line("constexpr U end = LENGTH;\n#pragma unroll {}", is_streamed_ ? 4 : 1);
+    source_.text("for (U first = 0; first < end; ++first) {");
+    write_loads();
+    write_running_totals();
+    source_.text("}");
     return source_.finish();
   }
 
   Launch chunk_totals(std::int64_t chunk, BufferId totals) {
-    const std::int64_t threads = write_chunk_bounds(chunk);
-    source_.line("T total = none;\nfor (U at = begin + threadIdx.x; at < end; at += {}) {{",
-                 threads);
-    source_.line("const T term = {};\ntotal = {};\n}}", load("at"), combined("total", "term"));
-    source_.line("total = {}(total);", combine_lanes(source_.module(), {threads, threads, true},
-                                                     job_.scan.op, job_.dtype));
-    source_.line("if (threadIdx.x == 0) {}[block] = total;", source_.writes(totals));
+    items_ = std::max(kItemsPerThread, kPackBytes / width_of(input_type_));
+    write_chunk_bounds(chunk);
+    declare_for_each_line("total", "none");
+    source_.line("for (U first = begin + threadIdx.x * {}; first < end; first += {}) {{", items_,
+                 threads_ * items_);
+    write_loads();
+    for_each_item(add_term());
+    source_.line(
+        "}}\ntotal[0] = {}(total[0]);",
+        combine_lanes(source_.module(), {threads_, threads_, true}, job_.scan.op, job_.dtype));
+    source_.line("if (threadIdx.x == 0) {}[block] = total[0];", source_.writes(totals));
     return source_.finish();
   }
 
   Launch block_per_chunk(std::int64_t chunk, std::optional<BufferId> running_totals) {
-    const std::int64_t threads = write_chunk_bounds(chunk);
-    source_.line("T carried = {};", running_totals ? fmt::format("begin > 0 ? {}[block - 1] : none",
-                                                                 source_.reads(*running_totals))
-                                                   : "none");
-    source_.line(R"(
-        __shared__ T of_warp[{warps}];
-        const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-        #pragma unroll 1
-        for (U tile = begin; tile < end; tile += {tile}) {{
-          const U first = tile + threadIdx.x * {items};
-          T terms[{items}], total = none;
-          #pragma unroll
-          for (int j = 0; j < {items}; ++j) {{
-            terms[j] = first + j < end ? {load} : none;
-            total = {add_term};
-          }}
-          #pragma unroll
-          for (int apart = 1; apart < 32; apart *= 2) {{
-            const T other = __shfl_up_sync(~0u, +total, apart);
-            if (lane >= apart) total = {add_other};
-          }}
-          if (lane == 31) of_warp[warp] = total;
-          __syncthreads();
-          total = __shfl_up_sync(~0u, +total, 1);
-          if (lane == 0) total = none;
-          for (int each = 0; each < {warps}; ++each) {{
-            if (each == warp) total = {add_carried};
-            carried = {carry_warp};
-          }}
-          __syncthreads();
-          #pragma unroll
-          for (int j = 0; j < {items}; ++j) {{
-            total = {add_term};
-            if (first + j < end) {store}
-          }}
-        }})",
-                 fmt::arg("warps", threads / kWarpSize), fmt::arg("items", kItemsPerThread),
-                 fmt::arg("tile", threads * kItemsPerThread), fmt::arg("load", load("(first + j)")),
-                 fmt::arg("add_term", combined("total", "terms[j]")),
-                 fmt::arg("add_other", combined("other", "total")),
-                 fmt::arg("add_carried", combined("carried", "total")),
-                 fmt::arg("carry_warp", combined("carried", "of_warp[each]")),
-                 fmt::arg("store", store("(first + j)", "terms[j]", "total")));
+    // With more items, the positions that a warp writes would lie far apart.
+    const bool fills_packs = is_streamed_ && job_.scan.inner == 1 && !job_.compacts;
+    items_ = std::max(kItemsPerThread, fills_packs ? kPackBytes / width_of(input_type_) : 1);
+    write_chunk_bounds(chunk);
+    declare_for_each_line("carried", running_totals
+                                         ? fmt::format("begin > 0 ? {}[block - 1] : none",
+                                                       source_.reads(*running_totals))
+                                         : "none");
+    source_.line("#pragma unroll 1\nfor (U tile = begin; tile < end; tile += {}) {{",
+                 threads_ / across_.columns * items_);
+    source_.line("const U first = tile + threadIdx.x / {} * {};", across_.columns, items_);
+    declare_for_each_line("total", "none");
+    write_loads();
+    for_each_item(add_term());
+    write_totals_before();
+    write_running_totals();
+    source_.text("}");
     return source_.finish();
   }
 
@@ -107,47 +107,145 @@ class ScanWriter {
                        std::move(right));
   }
 
-  std::string load(std::string_view at) {
-    return fmt::format("T({}[start + {} * INNER]{})", source_.reads(job_.scan.input), at,
-                       job_.compacts ? " != 0" : "");
+  std::string add_term() { return fmt::format("total[b] = {};", combined("total[b]", "term")); }
+
+  // Packs run along the line, unless the thread has a bundle of lines.
+  std::int64_t pack_width() const { return across_.bundle > 1 ? across_.bundle : items_; }
+  std::int64_t packs() const { return across_.bundle > 1 ? items_ : 1; }
+  std::string_view element() const { return across_.bundle > 1 ? "[j].at[b]" : "[0].at[j]"; }
+
+  // Of pack number `p`.
+  PackPlace place(BufferId buffer, std::string pointer) {
+    const bool is_bundled = across_.bundle > 1;
+    const bool packs_along = is_streamed_ && job_.scan.inner == 1 &&
+                             (job_.lines() == 1 || job_.scan.length % items_ == 0);
+    return {.pointer = std::move(pointer),
+            .at = "start + (first + p) * INNER",
+            .stride = is_bundled ? 1 : job_.scan.inner,
+            .width = pack_width(),
+            .count = is_bundled ? fmt::format("first + p < end ? {} : 0", across_.bundle)
+                                : "end - first",
+            .is_aligned = is_bundled || packs_along ? source_.are_aligned({buffer}) : "false"};
   }
 
-  std::string store(std::string_view at, std::string_view term, std::string_view total) {
-    const std::string output = source_.writes(job_.scan.output);
-    if (!job_.compacts) return fmt::format("{}[start + {} * INNER] = {};", output, at, total);
-    return fmt::format("if ({0} && {1} <= {2}) {3}[{1} - 1] = {4};", term, total,
-                       source_.module().buffer(job_.scan.output).size, output, at);
+  void declare_packs(std::string_view name, DType dtype) {
+    source_.line("{} {}[{}];", pack_type(source_.module(), stored_type(dtype), pack_width()), name,
+                 packs());
+  }
+
+  void for_each_line(std::string_view statements) {
+    source_.open_unrolled("b", across_.bundle);
+    source_.line("{}\n}}", statements);
+  }
+
+  void declare_for_each_line(std::string_view name, std::string_view value) {
+    source_.line("T {}[{}];", name, across_.bundle);
+    for_each_line(fmt::format("{}[b] = {};", name, value));
+  }
+
+  // The statements see the element as `term`.
+  void for_each_item(std::string_view statements) {
+    source_.open_unrolled("j", items_);
+    for_each_line(fmt::format("const T term = first + j < end ? T(in{}{}) : none;\n{}", element(),
+                              job_.compacts ? " != 0" : "", statements));
+    source_.text("}");
+  }
+
+  void write_loads() {
+    declare_packs("in", input_type_);
+    source_.open_unrolled("p", packs());
+    const BufferId input = job_.scan.input;
+    source_.line("in[p] = {};\n}}", fetch(source_.module(), place(input, source_.reads(input))));
+  }
+
+  // Adds the items to `total` one by one, and writes the output for each.
+  void write_running_totals() {
+    const BufferId output = job_.scan.output;
+    const std::string pointer = source_.writes(output);
+    if (job_.compacts) {
+      return for_each_item(
+          fmt::format("{}\nif (term && total[b] <= {}) {}[total[b] - 1] = first + j;", add_term(),
+                      source_.module().buffer(output).size, pointer));
+    }
+    declare_packs("out", job_.dtype);
+    for_each_item(fmt::format("{}\nout{} = total[b];", add_term(), element()));
+    source_.open_unrolled("p", packs());
+    source_.line("{}\n}}", deposit(source_.module(), place(output, pointer), "out[p]"));
+  }
+
+  // Turns each thread's own `total` into that of all before its items, and adds the tile to
+  // `carried`.
+  void write_totals_before() {
+    const std::int64_t columns = across_.columns;
+    const std::int64_t warps = threads_ / kWarpSize;
+    source_.line("__shared__ T of_warp[{}][{}][{}];", warps, across_.bundle, columns);
+    source_.text("const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;");
+    Code within_warp;
+    within_warp.text("T other;");
+    for (std::int64_t apart = columns; apart < kWarpSize; apart *= 2) {
+      within_warp.line(
+          "other = __shfl_up_sync(~0u, +total[b], {0});\nif (lane >= {0}) total[b] = {1};", apart,
+          combined("other", "total[b]"));
+    }
+    within_warp.line("if (lane >= {}) of_warp[warp][b][column] = total[b];", kWarpSize - columns);
+    within_warp.line(
+        "other = __shfl_up_sync(~0u, +total[b], {0});\ntotal[b] = lane < {0} ? none : other;",
+        columns);
+    for_each_line(within_warp.indented());
+    source_.text("__syncthreads();");
+    source_.open_unrolled("each", warps);
+    for_each_line(fmt::format("if (each == warp) total[b] = {};\ncarried[b] = {};",
+                              combined("carried[b]", "total[b]"),
+                              combined("carried[b]", "of_warp[each][b][column]")));
+    source_.text("}\n__syncthreads();");
   }
 
   void write_start(std::string_view line) {
-    source_.line("const U start = {0} / INNER * LENGTH * INNER + {0} % INNER;", line);
+    source_.line("const U line = {}, start = line / INNER * LENGTH * INNER + line % INNER;", line);
   }
 
-  // Gives the size of the block.
-  std::int64_t write_chunk_bounds(std::int64_t chunk) {
+  void write_chunk_bounds(std::int64_t chunk) {
     const std::int64_t chunks = ceil_div(job_.scan.length, chunk);
-    const std::int64_t threads = source_.module().resident_threads.value_or(
-        std::clamp(power_of_two_at_least(ceil_div(chunk, kItemsPerThread)), kWarpSize, kBlockSize));
-    source_.set_grid(job_.lines() * chunks, threads);
-    write_start(fmt::format("block / {}", chunks));
+    const std::int64_t busy = power_of_two_at_least(ceil_div(chunk, items_)) * across_.columns;
+    threads_ = source_.module().resident_threads.value_or(std::clamp(busy, kWarpSize, kBlockSize));
+    source_.set_grid(job_.lines() / across_.lines() * chunks, threads_);
+    source_.line("const U column = threadIdx.x % {};", across_.columns);
+    write_start(
+        fmt::format("block / {} * {} + column * {}", chunks, across_.lines(), across_.bundle));
     source_.line(
         "const U begin = block % {0} * {1}, end = LENGTH - begin < {1} ? LENGTH : begin + {1};",
         chunks, chunk);
-    return threads;
   }
 
   KernelSource source_;
   const ScanJob& job_;
+  Across across_;
+  DType input_type_;
+  bool is_streamed_;
+  std::int64_t items_ = 1;
+  std::int64_t threads_ = 0;
 };
+
+// As many neighbouring lines as divide the inner axis, up to `bytes` of each place.
+Across across_lines(const ScanJob& job, std::int64_t bytes) {
+  if (job.lines() * job.scan.length < kFewestStreamedPoints) return {};
+  const std::int64_t lines = std::gcd(job.scan.inner, bytes / width_of(job.dtype));
+  const std::int64_t bundle = std::min({lines, kPackBytes / width_of(job.dtype), kLargestBundle});
+  return {lines / bundle, bundle};
+}
 
 Launches write_job(ModuleSource& module, const ScanJob& job, std::string_view label) {
   const std::int64_t length = job.scan.length;
-  const bool lines_fill_the_device = job.lines() >= kMultiprocessors * kWarpSize;
-  if (length <= kLongestSerialLine || (job.scan.inner >= kWarpSize && lines_fill_the_device)) {
-    return {ScanWriter(module, job, label).thread_per_line()};
+  const Across one_pack{.bundle = across_lines(job, kPackBytes).bundle};
+  const bool threads_fill_the_device =
+      job.lines() / one_pack.bundle >= kMultiprocessors * kBlockSize;
+  if (length <= kLongestSerialLine || (job.scan.inner >= kWarpSize && threads_fill_the_device)) {
+    return {ScanWriter(module, job, label, one_pack).thread_per_bundle()};
   }
-  if (length <= kLongestChunk || lines_fill_the_device || module.resident_threads) {
-    return {ScanWriter(module, job, label).block_per_chunk(length, std::nullopt)};
+  const Across sector = across_lines(job, kSectorBytes);
+  if (length <= kLongestChunk || job.lines() / sector.lines() >= kMultiprocessors ||
+      module.resident_threads) {
+    return {ScanWriter(module, job, label, sector).block_per_chunk(length, std::nullopt)};
   }
   const std::int64_t chunks = ceil_div(length, kLongestChunk);
   const BufferId totals = module.add_workspace(job.dtype, job.lines() * chunks);

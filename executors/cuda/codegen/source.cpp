@@ -20,6 +20,17 @@ typedef unsigned long long u64;
 #define HELPER __device__ __forceinline__
 )";
 
+constexpr std::string_view kIsLastBlock = R"(
+    HELPER bool is_last_block(u32* tickets, u32 blocks) {
+      __threadfence();
+      __syncthreads();
+      const bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(tickets, blocks - 1) == blocks - 1);
+      __threadfence();
+      return is_last;
+    })";
+
+std::string function_name(const std::string& kernel_name) { return "block_of_" + kernel_name; }
+
 bool overlap(const plan::Buffer& left, const plan::Buffer& right) {
   return left.kind == plan::Buffer::Kind::Scratch && right.kind == plan::Buffer::Kind::Scratch &&
          left.offset < right.offset + right.byte_size() &&
@@ -43,6 +54,12 @@ void Code::text(std::string_view lines) {
   text_ += '\n';
 }
 
+void Code::open_unrolled(std::string_view index, std::int64_t count) {
+  // Even a loop of one turn costs NVRTC time.
+  if (count == 1) return line("{{\nconstexpr int {} = 0;", index);
+  line("#pragma unroll\nfor (int {0} = 0; {0} < {1}; ++{0}) {{", index, count);
+}
+
 std::string Code::indented() const {
   std::string result;
   std::ptrdiff_t depth = 0;
@@ -61,10 +78,6 @@ std::string Code::indented() const {
 
 const plan::Buffer& ModuleSource::buffer(BufferId id) const {
   return schedule_.buffers[static_cast<std::size_t>(id)];
-}
-
-const std::string& ModuleSource::kernel_name(std::size_t kernel) const {
-  return schedule_.kernel_names[kernel];
 }
 
 BufferId ModuleSource::add_workspace(DType dtype, std::int64_t size) {
@@ -99,37 +112,56 @@ std::string ModuleSource::define(std::string name, std::string_view definition) 
   return name;
 }
 
-std::size_t ModuleSource::add_kernel(std::string_view label, const std::string& qualifiers,
-                                     const std::string& parameters_and_body) {
-  const auto [entry, is_new] = kernels_.emplace(qualifiers + parameters_and_body, kernels_.size());
+std::size_t ModuleSource::add_routine(std::string_view label, Routine routine) {
+  const auto [entry, is_new] = routine_with_text_.emplace(
+      fmt::format("{} {} {}", routine.threads, routine.kernel_parameters, routine.body),
+      routines_.size());
   if (is_new) {
-    const std::string name = fmt::format("k{}_{}", entry->second, label.substr(0, kLongestLabel));
-    kernel_text_.line("{} {}{}", qualifiers, name, parameters_and_body);
-    // Device functions are named here too, but no launch refers to them.
-    schedule_.kernel_names.push_back(name);
+    schedule_.kernel_names.push_back(
+        fmt::format("k{}_{}", entry->second, label.substr(0, kLongestLabel)));
+    routines_.push_back(std::move(routine));
   }
   return entry->second;
 }
 
-std::string ModuleSource::source() const {
-  if (kernels_.empty()) return "";
-  return std::string(kTypes.substr(1)) + helpers_.indented() + kernel_text_.indented();
+std::string ModuleSource::as_function(std::size_t routine) {
+  routines_[routine].is_function = true;
+  return function_name(schedule_.kernel_names[routine]);
 }
 
-std::string KernelSource::add_parameter(Argument argument, bool is_written) {
-  parameters_.push_back({argument, is_written});
+std::string ModuleSource::source() const {
+  if (routines_.empty()) return "";
+  Code code = helpers_;
+  for (std::size_t index = 0; index < routines_.size(); ++index) {
+    const Routine& routine = routines_[index];
+    const std::string& name = schedule_.kernel_names[index];
+    if (routine.is_function) {
+      code.line("HELPER void {}(u32 block_index, {}) {{\n{}}}", function_name(name),
+                routine.parameters, routine.body);
+    }
+    if (!routine.is_kernel) continue;
+    // Left to itself, ptxas spills registers to fit a second large block on a multiprocessor.
+    code.line("extern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{", routine.threads,
+              routine.threads > kBlockSize ? ", 1" : "", name, routine.kernel_parameters);
+    code.line("const u32 block_index = blockIdx.x;\n{}}}", routine.body);
+  }
+  return std::string(kTypes.substr(1)) + code.indented();
+}
+
+std::string KernelSource::add_parameter(Argument argument) {
+  parameters_.push_back(argument);
   return fmt::format("p{}", parameters_.size() - 1);
 }
 
 std::string KernelSource::pointer(BufferId buffer, bool is_written) {
   for (std::size_t index = 0; index < parameters_.size(); ++index) {
-    Parameter& parameter = parameters_[index];
-    if (parameter.argument.kind == Argument::Kind::Buffer && parameter.argument.value == buffer) {
+    Argument& parameter = parameters_[index];
+    if (parameter.kind == Argument::Kind::Buffer && parameter.value == buffer) {
       parameter.is_written |= is_written;
       return fmt::format("p{}", index);
     }
   }
-  return add_parameter({Argument::Kind::Buffer, buffer}, is_written);
+  return add_parameter({Argument::Kind::Buffer, buffer, is_written});
 }
 
 std::string KernelSource::integer(std::int64_t value) {
@@ -174,6 +206,7 @@ void KernelSource::thread_per_item(std::int64_t count) {
   const std::int64_t threads = module_.resident_threads.value_or(std::min(count, usual));
   set_grid(ceil_div(count, threads), threads);
   indexes_up_to(count);
+  teamwork = Teamwork::None;
   if (blocks_ == 1) {
     text("const U item = threadIdx.x;");
   } else {
@@ -191,11 +224,15 @@ void KernelSource::set_grid(std::int64_t blocks, std::int64_t threads) {
   threads_ = threads;
 }
 
+void KernelSource::leave_unless_last(std::string_view tickets, std::int64_t blocks) {
+  line("if (!{}({}, {})) return;", module_.define("is_last_block", kIsLastBlock), tickets, blocks);
+}
+
 bool KernelSource::pointers_may_alias() const {
   std::vector<std::pair<const plan::Buffer*, bool>> buffers;
-  for (const Parameter& parameter : parameters_) {
-    if (parameter.argument.kind != Argument::Kind::Buffer) continue;
-    const plan::Buffer& buffer = module_.buffer(static_cast<BufferId>(parameter.argument.value));
+  for (const Argument& parameter : parameters_) {
+    if (parameter.kind != Argument::Kind::Buffer) continue;
+    const plan::Buffer& buffer = module_.buffer(static_cast<BufferId>(parameter.value));
     for (const auto& [other, is_written] : buffers) {
       if ((is_written || parameter.is_written) && overlap(buffer, *other)) return true;
     }
@@ -204,17 +241,16 @@ bool KernelSource::pointers_may_alias() const {
   return false;
 }
 
-std::string KernelSource::parameter_list() const {
-  // __restrict__ allows loads through a cache that does not see the same kernel's stores. On a
-  // pointer that is written, it would also let the compiler move accesses across barriers.
-  const bool restricted = !module_.resident_threads && !pointers_may_alias();
-  std::string list = module_.resident_threads ? "u32 block_index" : "";
+// __restrict__ allows loads through a cache that does not see the same kernel's stores. On a
+// pointer that is written, it would also let the compiler move accesses across barriers.
+std::string KernelSource::parameter_list(bool restricted) const {
+  std::string list;
   for (std::size_t index = 0; index < parameters_.size(); ++index) {
-    const auto& [argument, is_written] = parameters_[index];
-    std::string type = argument.kind == Argument::Kind::Integer ? "i64" : "u64";
-    if (argument.kind == Argument::Kind::Buffer) {
+    const auto& [kind, value, is_written] = parameters_[index];
+    std::string type = kind == Argument::Kind::Integer ? "i64" : "u64";
+    if (kind == Argument::Kind::Buffer) {
       type = fmt::format("{}{}*{}", is_written ? "" : "const ",
-                         stored_type(module_.buffer(static_cast<BufferId>(argument.value)).dtype),
+                         stored_type(module_.buffer(static_cast<BufferId>(value)).dtype),
                          restricted && !is_written ? " __restrict__" : "");
     }
     list += fmt::format("{}{} p{}", list.empty() ? "" : ", ", type, index);
@@ -223,21 +259,17 @@ std::string KernelSource::parameter_list() const {
 }
 
 Launch KernelSource::finish() {
-  const bool is_resident = module_.resident_threads.has_value();
-  // Left to itself, ptxas spills registers to fit a second large block on a multiprocessor.
-  const std::string qualifiers =
-      is_resident ? "HELPER void"
-                  : fmt::format("extern \"C\" __global__ void __launch_bounds__({}{})", threads_,
-                                threads_ > kBlockSize ? ", 1" : "");
-  const std::string text = fmt::format(
-      "({0}) {{\ntypedef i{1} I; typedef u{1} U;\nconst U block = {2};\n{3}}}", parameter_list(),
-      has_wide_indices_ ? 64 : 32, is_resident ? "block_index" : "blockIdx.x", indented());
-
-  Launch launch{.kernel = module_.add_kernel(label_, qualifiers, text),
-                .blocks = static_cast<std::uint32_t>(blocks_),
-                .threads = static_cast<std::uint32_t>(threads_)};
-  for (const Parameter& parameter : parameters_) launch.arguments.push_back(parameter.argument);
-  return launch;
+  Routine routine{
+      .parameters = parameter_list(false),
+      .kernel_parameters = parameter_list(!pointers_may_alias()),
+      .body = fmt::format("typedef i{0} I; typedef u{0} U;\nconst U block = block_index;\n{1}",
+                          has_wide_indices_ ? 64 : 32, indented()),
+      .threads = threads_,
+      .teamwork = teamwork};
+  return {.kernel = module_.add_routine(label_, std::move(routine)),
+          .blocks = static_cast<std::uint32_t>(blocks_),
+          .threads = static_cast<std::uint32_t>(threads_),
+          .arguments = parameters_};
 }
 
 }  // namespace lockstep::cuda

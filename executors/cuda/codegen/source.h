@@ -23,6 +23,9 @@ using Launches = std::vector<Launch>;
 inline constexpr std::int64_t kWarpSize = 32;
 inline constexpr std::int64_t kBlockSize = 256;
 inline constexpr std::int64_t kPackBytes = 16;
+// With fewer points, a step is too short for bandwidth to matter. A thread for each point finishes
+// sooner than packs or loops would, and compiles in a fraction of the time.
+inline constexpr std::int64_t kFewestStreamedPoints = 512;
 // Launches are sized for an H100, whatever the device, so that code depends on the SM alone.
 inline constexpr std::int64_t kMultiprocessors = 132;
 
@@ -46,10 +49,31 @@ class Code {
     text(fmt::vformat(format, fmt::make_format_args(args...)));
   }
   void text(std::string_view lines);
+  // Opens a scope that is repeated in line, with the constant `index` counting from 0.
+  void open_unrolled(std::string_view index, std::int64_t count);
   std::string indented() const;
 
  private:
   std::string text_;
+};
+
+// What the threads of a block need of each other.
+enum class Teamwork : std::uint8_t {
+  None,
+  Barriers,  // or shuffles, so the block has exactly the size that the code was written for
+  Tiles,     // barriers, and most of the block's shared memory
+};
+
+// Code that a grid can run as a kernel, and another kernel can call a block at a time.
+struct Routine {
+  std::string parameters;
+  // The same, with what a whole kernel may promise of its pointers.
+  std::string kernel_parameters;
+  std::string body;
+  std::int64_t threads = 1;
+  Teamwork teamwork = Teamwork::Barriers;
+  bool is_kernel = false;
+  bool is_function = false;
 };
 
 // The one module that holds all of a plan's kernels, and the schedule that they add to.
@@ -59,7 +83,6 @@ class ModuleSource {
 
   const Target& target() const { return target_; }
   const plan::Buffer& buffer(BufferId id) const;
-  const std::string& kernel_name(std::size_t kernel) const;
   BufferId add_workspace(DType dtype, std::int64_t size);
   BufferId add_tickets(std::int64_t count);
   BufferId trips_left();
@@ -69,12 +92,15 @@ class ModuleSource {
   bool passes_with_tf32();
   // Puts a helper into the module unless it is there already, and gives its name back.
   std::string define(std::string name, std::string_view definition);
-  // Equal kernels are added once.
-  std::size_t add_kernel(std::string_view label, const std::string& qualifiers,
-                         const std::string& parameters_and_body);
+  // Equal routines are added once. One is compiled only in the forms that are asked for.
+  std::size_t add_routine(std::string_view label, Routine routine);
+  void as_kernel(std::size_t routine) { routines_[routine].is_kernel = true; }
+  // Gives the function's name. Its first argument is the number of the block.
+  std::string as_function(std::size_t routine);
+  Teamwork teamwork_of(std::size_t routine) const { return routines_[routine].teamwork; }
   std::string source() const;
 
-  // While set, kernels are device functions that one block of this size calls, a block at a time.
+  // While set, steps are written for one block of this size to run, a block at a time.
   std::optional<std::int64_t> resident_threads;
   // While set, the kernel that stores this buffer passes it to its WHILE node, and clears this.
   std::optional<BufferId> loop_condition;
@@ -83,9 +109,9 @@ class ModuleSource {
   Schedule& schedule_;
   const Target& target_;
   std::set<std::string, std::less<>> defined_;
-  std::map<std::string, std::size_t> kernels_;
+  std::vector<Routine> routines_;
+  std::map<std::string, std::size_t> routine_with_text_;
   Code helpers_;
-  Code kernel_text_;
 };
 
 // One kernel being written. Its body sees `block`, and the index types I and U.
@@ -113,22 +139,22 @@ class KernelSource : public Code {
   // Gives each of `count` items a thread, numbered `item`, and sets the launch's size.
   void thread_per_item(std::int64_t count);
   void set_grid(std::int64_t blocks, std::int64_t threads);
+  // Of the `blocks` that count on the zeroed u32 at `tickets`, only the last to arrive goes on. It
+  // sees all that they wrote, and leaves the counter zero for the next launch.
+  void leave_unless_last(std::string_view tickets, std::int64_t blocks);
   Launch finish();
 
- private:
-  struct Parameter {
-    Argument argument;
-    bool is_written = false;
-  };
+  Teamwork teamwork = Teamwork::Barriers;
 
-  std::string add_parameter(Argument argument, bool is_written = false);
+ private:
+  std::string add_parameter(Argument argument);
   std::string pointer(BufferId buffer, bool is_written);
   bool pointers_may_alias() const;
-  std::string parameter_list() const;
+  std::string parameter_list(bool restricted) const;
 
   ModuleSource& module_;
   std::string label_;
-  std::vector<Parameter> parameters_;
+  std::vector<Argument> parameters_;
   bool has_wide_indices_ = false;
   std::int64_t blocks_ = 1;
   std::int64_t threads_ = 1;

@@ -1,18 +1,22 @@
 #include "executors/plan/passes/in_place.h"
 
 #include <algorithm>
+#include <span>
 
 #include "executors/plan/passes/kernel.h"
 
 namespace lockstep::plan {
 namespace {
 
+// How far back a scatter's operand may have been made, which keeps the pass linear.
+constexpr std::size_t kWindow = 64;
+
 bool contains(const std::vector<BufferId>& buffers, BufferId buffer) {
   return std::find(buffers.begin(), buffers.end(), buffer) != buffers.end();
 }
 
 template <typename Rename>
-void rename_buffers(Steps& steps, const Rename& rename) {
+void rename_buffers(std::span<Step> steps, const Rename& rename) {
   for (Step& step : steps) {
     for_each_buffer(step, [&](BufferId& buffer, bool) { buffer = rename(buffer); });
   }
@@ -53,11 +57,13 @@ bool may_overwrite(Step& step, BufferId next, BufferId carried) {
          });
 }
 
-bool may_share_buffer(Steps& body, BufferId next, BufferId carried) {
+bool may_share_buffer(std::span<Step> body, BufferId next, BufferId carried) {
   bool written = false;
   for (Step& step : body) {
     const Footprint footprint = footprint_of(step);
-    if (written && contains(footprint.reads, carried)) return false;
+    if (written && (contains(footprint.reads, carried) || contains(footprint.writes, carried))) {
+      return false;
+    }
     if (!written && contains(footprint.writes, next)) {
       if (!may_overwrite(step, next, carried)) return false;
       written = true;
@@ -66,7 +72,57 @@ bool may_share_buffer(Steps& body, BufferId next, BufferId carried) {
   return written;
 }
 
+// The scratch buffer that a scatter's target starts as, if `copy` does nothing but copy it there.
+std::optional<BufferId> copied_into(const Plan& plan, const Step& copy, BufferId target) {
+  const auto* kernel = std::get_if<Kernel>(&copy.work);
+  if (kernel == nullptr || kernel->instructions.size() != 1 || kernel->stores.size() != 1 ||
+      kernel->stores[0].buffer != target) {
+    return std::nullopt;
+  }
+  const Instruction& load = kernel->instructions[0];
+  const bool is_whole = load.kind == Instruction::Kind::Load && load.bounds.empty() &&
+                        load.access == kernel->stores[0].access &&
+                        plan.buffers[load.buffer].kind == Buffer::Kind::Scratch &&
+                        plan.buffers[load.buffer].size == plan.buffers[target].size;
+  return is_whole ? std::optional(load.buffer) : std::nullopt;
+}
+
+std::int64_t mentions_of(BufferId buffer, std::span<const Step> steps) {
+  std::int64_t count = 0;
+  for (const Step& step : steps) {
+    for_each_buffer(step, [&](BufferId each, bool) { count += each == buffer ? 1 : 0; });
+  }
+  return count;
+}
+
+void scatter_in_place(Plan& plan, Steps& steps, std::vector<std::int64_t>& mentions) {
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    for_each_body(steps[index], [&](Steps& body) { scatter_in_place(plan, body, mentions); });
+    const auto* scatter = std::get_if<Scatter>(&steps[index].work);
+    if (scatter == nullptr || index == 0) continue;
+    const BufferId target = scatter->target;
+    const std::optional<BufferId> source = copied_into(plan, steps[index - 1], target);
+    const std::span<Step> before =
+        std::span(steps).first(index - 1).last(std::min(index - 1, kWindow));
+    if (!source || mentions_of(*source, before) + 1 != mentions[*source] ||
+        !may_share_buffer(before, *source, target)) {
+      continue;
+    }
+    rename_buffers(before, [&](BufferId buffer) { return buffer == *source ? target : buffer; });
+    mentions[target] += mentions[*source] - 2;
+    steps.erase(steps.begin() + static_cast<std::ptrdiff_t>(--index));
+  }
+}
+
 }  // namespace
+
+void scatter_in_place(Plan& plan) {
+  std::vector<std::int64_t> mentions(plan.buffers.size(), 0);
+  for (const Step& step : plan.steps) {
+    for_each_buffer(step, [&](BufferId buffer, bool) { ++mentions[buffer]; });
+  }
+  scatter_in_place(plan, plan.steps, mentions);
+}
 
 Steps take_carries(Steps& body) {
   const auto first = std::find_if(body.begin(), body.end(),

@@ -4,6 +4,9 @@
 
 namespace lockstep::plan {
 
+// Lets a scatter update its operand, and not a copy, where nothing needs the operand afterwards.
+void scatter_in_place(Plan& plan);
+
 // Takes the copies of carried values off the end of a loop's body, as emit_plan() left them.
 Steps take_carries(Steps& body);
 

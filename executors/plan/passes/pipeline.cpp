@@ -28,6 +28,7 @@ void shorten(Steps& steps, bool in_loop, const Flags& flags) {
 
 Plan make_plan(const PrimitiveGraph& graph, const Flags& flags) {
   Plan plan = emit_plan(graph, fuse(graph, flags));
+  scatter_in_place(plan);
   shorten(plan.steps, false, flags);
   drop_unread_buffers(plan);
   assign_memory(plan);

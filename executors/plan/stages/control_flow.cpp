@@ -150,8 +150,7 @@ Values NodeLowering::lower_loop(const Node& node, const Values& reads) {
       next.push_back(i <= carried_count
                          ? value
                          : builder_.scatter(carried[next.size()],
-                                            positions_of_slot(carried[kTrip], value.size()),
-                                            value));
+                                            start_of_slot(carried[kTrip], value.size()), value));
     }
     return next;
   };

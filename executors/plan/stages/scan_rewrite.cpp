@@ -162,8 +162,10 @@ bool is_scan_helper(const Node& node) { return node.op.starts_with("Scan."); }
 Values lower_scan_helper(Builder& builder, const Node& node, const Values& operands) {
   if (node.op == kElement) {
     const Shape shape(operands[0].shape().begin() + 1, operands[0].shape().end());
-    return {builder.reshape(
-        builder.take(operands[0], positions_of_slot(operands[1], element_count(shape))), shape)};
+    const std::int64_t size = element_count(shape);
+    const Value positions =
+        builder.map(ScalarOp::Add, {start_of_slot(operands[1], size), builder.iota(size)});
+    return {builder.reshape(builder.take(operands[0], positions), shape)};
   }
   const Integers axes = node.integers("axes");
   const Integers directions = node.integers("directions");
@@ -185,10 +187,9 @@ Values lower_scan_helper(Builder& builder, const Node& node, const Values& opera
   return results;
 }
 
-Value positions_of_slot(Value slot, std::int64_t size) {
+Value start_of_slot(Value slot, std::int64_t size) {
   Builder& builder = slot.builder();
-  const Value start = builder.map(ScalarOp::Mul, {slot, builder.integer(DType::I64, size)});
-  return builder.map(ScalarOp::Add, {start, builder.iota(size)});
+  return builder.map(ScalarOp::Mul, {slot, builder.integer(DType::I64, size)});
 }
 
 }  // namespace lockstep::plan

@@ -11,7 +11,7 @@ void rewrite_scans(Graph& graph);
 bool is_scan_helper(const Node& node);
 Values lower_scan_helper(Builder& builder, const Node& node, const Values& operands);
 
-// The positions of one of many runs of `size` elements that lie end to end.
-Value positions_of_slot(Value slot, std::int64_t size);
+// Where one of many runs of `size` elements, which lie end to end, starts.
+Value start_of_slot(Value slot, std::int64_t size);
 
 }  // namespace lockstep::plan
