@@ -36,9 +36,11 @@ TEST_P(EveryTarget, VectorFunctionsAreWithinAFewUlpsAndKeepSpecialValues) {
       {ScalarOp::Exp, std::exp},     {ScalarOp::Expm1, std::expm1}, {ScalarOp::Log, std::log},
       {ScalarOp::Log1p, std::log1p}, {ScalarOp::Sin, std::sin},     {ScalarOp::Cos, std::cos},
       {ScalarOp::Asin, std::asin},   {ScalarOp::Acos, std::acos},   {ScalarOp::Atan, std::atan},
-      {ScalarOp::Tanh, std::tanh},   {ScalarOp::Erf, std::erf}};
-  std::vector<float> inputs = {0.0F,          -0.0F, 1,     -1,      kInfinity, -kInfinity,
-                               std::nanf(""), 88.7F, 88.8F, -103.5F, 3.4e38F};
+      {ScalarOp::Tanh, std::tanh},   {ScalarOp::Erf, std::erf},     {ScalarOp::Sinh, std::sinh},
+      {ScalarOp::Cosh, std::cosh},   {ScalarOp::Asinh, std::asinh}, {ScalarOp::Acosh, std::acosh},
+      {ScalarOp::Atanh, std::atanh}};
+  std::vector<float> inputs = {0.0F,  -0.0F, 1,     -1,    kInfinity, -kInfinity, std::nanf(""),
+                               88.7F, 88.8F, 89.4F, 89.5F, -103.5F,   3.4e38F};
   Random random(1);
   for (int i = 0; i < 20'000; ++i) {
     inputs.push_back(std::bit_cast<float>(static_cast<std::uint32_t>(random.bits())));

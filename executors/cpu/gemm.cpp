@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "executors/cpu/moves.h"
 #include "executors/cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -92,25 +93,16 @@ class Multiplier {
     return {matrix.data, matrix.column_stride, matrix.row_stride};
   }
 
+  // Tiles read whole vectors, and stale subnormals past the last column would slow them.
+  static Index packed_width(const GemmProblem& p, Index column) {
+    return std::min(kPanel, (p.n - column + kLanes - 1) / kLanes * kLanes);
+  }
+
   static void pack_panel(const GemmProblem& p, Index first, Index depth, Index column, T* panel) {
     const Index width = std::min(kPanel, p.n - column);
-    // Tiles read whole vectors, and stale subnormals past the last column would slow them.
-    const Index last_vector = (width - 1) / kLanes * kLanes;
-    const Index stride = p.right.column_stride;
-    for (Index row = 0; row < depth; ++row, panel += kPanel) {
-      const T* source = at<T>(p.right, first + row, column);
-      hn::StoreU(hn::Zero(Tag()), Tag(), panel + last_vector);
-      if (stride == 1 && width == kPanel) {
-        std::copy_n(source, kPanel, panel);
-#if !HWY_MEM_OPS_MIGHT_FAULT
-      } else if (stride == 1 && width < kLanes) {
-        const auto wanted = hn::FirstN(Tag(), static_cast<std::size_t>(width));
-        hn::StoreU(hn::MaskedLoad(wanted, Tag(), source), Tag(), panel);
-#endif
-      } else {
-        for (Index i = 0; i < width; ++i) panel[i] = source[i * stride];
-      }
-    }
+    moves_for(sizeof(T)).load(panel, at<T>(p.right, first, column),
+                              {depth, width, p.right.row_stride, p.right.column_stride, 0,
+                               packed_width(p, column) - width});
   }
 
   static void multiply_block(const GemmProblem& p, Index first, Index depth, Index begin,
@@ -129,13 +121,14 @@ class Multiplier {
     }
     for (Index row = 0; row < p.m; row += kTileRows) {
       for (Index column = begin; column < end; column += kPanel) {
-        const T* right = is_in_place(column)         ? at<T>(p.right, first, column)
-                         : p.packed_right == nullptr ? workspace + (column - begin) * depth
-                                                     : static_cast<const T*>(p.packed_right) +
-                                                           column * p.k + first * kPanel;
+        const T* right = is_in_place(column) ? at<T>(p.right, first, column)
+                         : p.packed_right == nullptr
+                             ? workspace + (column - begin) * depth
+                             : static_cast<const T*>(p.packed_right) + column * p.k +
+                                   first * packed_width(p, column);
         multiply_rows(std::min(kTileRows, p.m - row),
                       {at<T>(p.left, row, first), p.left.row_stride, p.left.column_stride, right,
-                       is_in_place(column) ? p.right.row_stride : kPanel, depth,
+                       is_in_place(column) ? p.right.row_stride : packed_width(p, column), depth,
                        static_cast<T*>(p.out) + row * p.n + column, p.n,
                        std::min(kPanel, p.n - column), first > 0});
       }

@@ -20,7 +20,9 @@ struct Range {
 class Interpreter {
  public:
   Interpreter(const TileProgram& program, const Memory& memory)
-      : program_(program), memory_(memory), results_(reinterpret_cast<Lanes*>(memory.workspace)) {}
+      : program_(program),
+        memory_(memory),
+        results_(reinterpret_cast<const void**>(memory.workspace)) {}
 
   void run() {
     const Tiling& tiling = program_.tiling;
@@ -58,13 +60,13 @@ class Interpreter {
   }
 
   const std::byte* operand(const TileOp& op) const {
-    return static_cast<const std::byte*>(results_[op.operands[0]].data);
+    return static_cast<const std::byte*>(results_[op.operands[0]]);
   }
 
   void execute(std::size_t begin, std::size_t end) {
     for (std::size_t i = begin; i < end; ++i) {
       const TileOp& op = program_.ops[i];
-      if (!op.repeats || is_first_tile_) results_[i] = {result_of(op), op.mask};
+      if (!op.repeats || is_first_tile_) results_[i] = result_of(op);
     }
   }
 
@@ -106,8 +108,10 @@ class Interpreter {
         break;
       }
       case Kind::Map: {
-        const Lanes operands[] = {results_[op.operands[0]], results_[std::max(op.operands[1], 0)],
-                                  results_[std::max(op.operands[2], 0)]};
+        const auto lanes = [&](std::size_t i) -> Lanes {
+          return {results_[std::max(op.operands[i], 0)], op.operand_masks[i]};
+        };
+        const Lanes operands[] = {lanes(0), lanes(1), lanes(2)};
         op.map(tile, operands, static_cast<std::size_t>(count));
         break;
       }
@@ -153,6 +157,7 @@ class Interpreter {
     if (program_.tiling.order == Order::WholeRows) {
       return op.reduce(totals, operand(op), rows, static_cast<std::size_t>(program_.row_length));
     }
+    if (program_.tiling.order == Order::Interleaved) return reduce_interleaved(op, totals, rows);
     alignas(8) std::byte partial[8];
     Lanes operands[] = {{totals}, {operand(op)}};
     if (program_.tiling.order == Order::AlongRow) {
@@ -166,9 +171,18 @@ class Interpreter {
     }
   }
 
+  void reduce_interleaved(const TileOp& op, std::byte* totals, std::size_t rows) const {
+    Lanes operands[] = {{operand(op)}, {}};
+    for (std::int64_t point = 1; point < program_.row_length; ++point) {
+      operands[1].data = operand(op) + static_cast<std::size_t>(point) * rows * op.width;
+      op.map(totals, operands, rows);
+      operands[0].data = totals;
+    }
+  }
+
   const TileProgram& program_;
   const Memory& memory_;
-  Lanes* results_;
+  const void** results_;
   std::array<Range, 3> ranges_;
   bool starts_row_ = true;
   bool is_first_tile_ = true;

@@ -1,6 +1,7 @@
 #include "executors/cpu/lanes.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "executors/cpu/element_types.h"
 #include "executors/cpu/library_math.h"
@@ -32,7 +33,7 @@ template <typename Op, typename... In, std::size_t... I>
 LOCKSTEP_INLINE void apply(void* out, const Lanes* operands, std::size_t count,
                            std::index_sequence<I...>) {
   using Out = decltype(Op()(In()...));
-  const Lanes lanes[] = {operands[I]...};
+  const Lanes lanes[] = {{operands[I].data, operands[I].mask}...};
   auto* results = static_cast<Out*>(out);
   std::size_t start = 0;
   const auto blocks_of = [&](auto width) __attribute__((always_inline)) {
@@ -165,6 +166,31 @@ MapFunction on_numbers(ScalarOp op) {
   }
 }
 
+template <typename Op>
+struct Swapped {
+  LOCKSTEP_INLINE float operator()(float a, float b) const { return Op()(b, a); }
+};
+
+template <typename Visit>
+MapFunction with_arithmetic(ScalarOp op, const Visit& visit) {
+  switch (op) {
+    case ScalarOp::Add:
+      return visit(Sum());
+    case ScalarOp::Sub:
+      return visit(std::minus<>());
+    case ScalarOp::Mul:
+      return visit(Product());
+    case ScalarOp::Div:
+      return visit(std::divides<>());
+    case ScalarOp::Max:
+      return visit(Larger());
+    case ScalarOp::Min:
+      return visit(Smaller());
+    default:
+      return nullptr;
+  }
+}
+
 template <typename From, typename To>
 MapFunction conversion() {
   if constexpr (std::floating_point<From> && std::integral<To>) {
@@ -272,6 +298,22 @@ MapFunction find_map(ScalarOp op, DType dtype) {
   });
 }
 
+MapFunction find_pair(ScalarOp first, ScalarOp second, std::size_t side) {
+  return with_arithmetic(first, [&](auto inner) {
+    const auto around = [](auto outer) -> MapFunction {
+      const auto both = [](float a, float b, float c) {
+        return decltype(outer)()(decltype(inner)()(a, b), c);
+      };
+      return loop<decltype(both), float, float, float>;
+    };
+    if (side == 0 || second == ScalarOp::Add || second == ScalarOp::Mul)
+      return with_arithmetic(second, around);
+    return second == ScalarOp::Sub   ? around(Swapped<std::minus<>>())
+           : second == ScalarOp::Div ? around(Swapped<std::divides<>>())
+                                     : nullptr;
+  });
+}
+
 MapFunction find_cast(DType from, DType to) {
   if (from == DType::F16) return unary<std::uint16_t>([](std::uint16_t x) { return widen_f16(x); });
   if (from == DType::BF16)
@@ -308,12 +350,17 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::cpu {
 
 HWY_EXPORT(find_map);
+HWY_EXPORT(find_pair);
 HWY_EXPORT(find_cast);
 HWY_EXPORT(find_reduce);
 
 MapFunction map_function(plan::ScalarOp op, DType operand) {
   const MapFunction function = HWY_DYNAMIC_DISPATCH(find_map)(op, operand);
   return function != nullptr ? function : math_function(op, operand);
+}
+
+MapFunction f32_pair_function(plan::ScalarOp first, plan::ScalarOp second, std::size_t side) {
+  return HWY_DYNAMIC_DISPATCH(find_pair)(first, second, side);
 }
 
 MapFunction cast_function(DType from, DType to) {

@@ -25,6 +25,8 @@ using ReduceFunction = void (*)(void* out, const void* in, std::size_t rows, std
 
 // f16 and bf16 can only be selected, copied (Bitcast), and cast to and from f32.
 MapFunction map_function(plan::ScalarOp op, DType operand);
+// second(first(a, b), c) on f32, or with `side` 1, second(c, first(a, b)). Null for most pairs.
+MapFunction f32_pair_function(plan::ScalarOp first, plan::ScalarOp second, std::size_t side);
 MapFunction cast_function(DType from, DType to);
 ReduceFunction reduce_function(plan::ScalarOp op, DType dtype);
 

@@ -50,30 +50,49 @@ HWY_NOINLINE void fill_rows(T* out, Index out_step, const T* __restrict values, 
 }
 
 #if HWY_TARGET != HWY_SCALAR
-// Four rows at a time, so that each line of the source is read once however the cache maps it.
-void transpose_words(std::uint32_t* out, const std::uint32_t* in, Index rows, Index columns,
-                     Index step) {
-  const hn::FixedTag<std::uint32_t, 4> words;
-  const hn::FixedTag<std::uint64_t, 2> pairs;
-  for (Index column = 0; column < columns; column += 4) {
-    for (Index row = 0; row < rows; row += 4) {
+// Each 16 bytes of the vector come from `step` words after the 16 before.
+template <typename Tag>
+HWY_INLINE hn::Vec<Tag> load_blocks(Tag tag, const std::uint32_t* from, Index step) {
+  constexpr Index kBlocks = hn::MaxLanes(Tag()) / 4;
+  if constexpr (kBlocks == 1) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_blocks(half, from + kBlocks / 2 * step, step),
+                       load_blocks(half, from, step));
+  }
+}
+
+// Squares of 4 by 4, side by side in a vector. Those at the far edges overlap the ones before.
+template <std::size_t Lanes = HWY_MAX_BYTES / 4>
+void transpose_words(std::uint32_t* out, Index pitch, const std::uint32_t* in, const Block& block) {
+  const hn::CappedTag<std::uint32_t, Lanes> words;
+  const hn::Repartition<std::uint64_t, decltype(words)> pairs;
+  constexpr Index kLanes = hn::MaxLanes(words);
+  const auto [rows, columns, row_step, step, before, after] = block;
+  if constexpr (kLanes > 4) {
+    if (columns < kLanes) return transpose_words<kLanes / 2>(out, pitch, in, block);
+  }
+  for (Index next_column = 0; next_column < columns; next_column += kLanes) {
+    const Index column = std::min(next_column, columns - kLanes);
+    for (Index next_row = 0; next_row < rows; next_row += 4) {
+      const Index row = std::min(next_row, rows - 4);
       const std::uint32_t* from = in + row + column * step;
-      const auto a = hn::LoadU(words, from);
-      const auto b = hn::LoadU(words, from + step);
-      const auto c = hn::LoadU(words, from + 2 * step);
-      const auto d = hn::LoadU(words, from + 3 * step);
+      const auto a = load_blocks(words, from, 4 * step);
+      const auto b = load_blocks(words, from + step, 4 * step);
+      const auto c = load_blocks(words, from + 2 * step, 4 * step);
+      const auto d = load_blocks(words, from + 3 * step, 4 * step);
       const auto low_ab = hn::BitCast(pairs, hn::InterleaveLower(words, a, b));
       const auto low_cd = hn::BitCast(pairs, hn::InterleaveLower(words, c, d));
       const auto high_ab = hn::BitCast(pairs, hn::InterleaveUpper(words, a, b));
       const auto high_cd = hn::BitCast(pairs, hn::InterleaveUpper(words, c, d));
-      std::uint32_t* to = out + row * columns + column;
+      std::uint32_t* to = out + row * pitch + column;
       hn::StoreU(hn::BitCast(words, hn::InterleaveLower(pairs, low_ab, low_cd)), words, to);
-      hn::StoreU(hn::BitCast(words, hn::InterleaveUpper(pairs, low_ab, low_cd)), words,
-                 to + columns);
+      hn::StoreU(hn::BitCast(words, hn::InterleaveUpper(pairs, low_ab, low_cd)), words, to + pitch);
       hn::StoreU(hn::BitCast(words, hn::InterleaveLower(pairs, high_ab, high_cd)), words,
-                 to + 2 * columns);
+                 to + 2 * pitch);
       hn::StoreU(hn::BitCast(words, hn::InterleaveUpper(pairs, high_ab, high_cd)), words,
-                 to + 3 * columns);
+                 to + 3 * pitch);
     }
   }
 }
@@ -95,8 +114,7 @@ void load_rows(T* out, Index pitch, const T* in, const Block& block) {
   if (step == 1) return copy_rows(out, pitch, in, row_step, rows, columns);
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (sizeof(T) == 4) {
-    if (row_step == 1 && step > 2 && rows % 4 == 0 && columns % 4 == 0 && pitch == columns)
-      return transpose_words(out, in, rows, columns, step);
+    if (row_step == 1 && rows >= 4 && columns >= 4) return transpose_words(out, pitch, in, block);
   }
 #endif
   for (Index row = 0; row < rows; ++row, out += pitch, in += row_step) {
@@ -128,6 +146,12 @@ void store(void* buffer, const void* tile, const Block& block) {
   T* out = static_cast<T*>(buffer);
   const auto [rows, columns, row_step, step, before, after] = block;
   if (step == 1) return copy_rows(out, row_step, in, columns, rows, columns);
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (sizeof(T) == 4) {
+    if (row_step == 1 && rows >= 4 && columns >= 4)
+      return transpose_words(out, step, in, {columns, rows, 1, columns});
+  }
+#endif
   for (Index row = 0; row < rows; ++row, in += columns, out += row_step) {
     for (Index i = 0; i < columns; ++i) out[i * step] = in[i];
   }

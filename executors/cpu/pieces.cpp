@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "executors/cpu/tiling.h"
 #include "executors/plan/passes/kernel.h"
 
 namespace lockstep::cpu {
@@ -40,6 +41,11 @@ std::optional<Seam> seam_of(const plan::Bound& bound, const Shape& domain) {
 }
 
 std::optional<Seam> find_seam(const Kernel& kernel) {
+  if (const std::int64_t group = interleaved_rows(kernel); group > 0) {
+    const std::size_t axis = kernel.outer_rank - 1;
+    const std::int64_t rest = kernel.domain[axis] % group;
+    if (rest > 0) return Seam{axis, kernel.domain[axis] - rest};
+  }
   if (kernel.outer_rank != kernel.domain.size()) return std::nullopt;
   for (const Instruction& instruction : kernel.instructions) {
     if (instruction.kind != Kind::Inside) continue;

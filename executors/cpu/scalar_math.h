@@ -45,21 +45,33 @@ struct Product {
   }
 };
 
+// All ones if `holds`. Nested choices would become slow chains of vector masks.
+template <std::floating_point T>
+LOCKSTEP_INLINE auto mask_if(bool holds) {
+  return -static_cast<std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>>(holds);
+}
+
+// `value`, or NaN if `other` is.
+template <typename T>
+LOCKSTEP_INLINE T keeping_nan(T value, T other) {
+  if constexpr (std::floating_point<T>) {
+    const auto mask = mask_if<T>(std::isnan(other));
+    return std::bit_cast<T>(std::bit_cast<decltype(mask)>(value) | mask);
+  }
+  return value;
+}
+
 struct Larger {
   template <typename T>
   LOCKSTEP_INLINE T operator()(T a, T b) const {
-    const T larger = a > b ? a : b;
-    if constexpr (std::floating_point<T>) return std::isnan(a) ? a : larger;
-    return larger;
+    return keeping_nan(a > b ? a : b, a);
   }
 };
 
 struct Smaller {
   template <typename T>
   LOCKSTEP_INLINE T operator()(T a, T b) const {
-    const T smaller = a < b ? a : b;
-    if constexpr (std::floating_point<T>) return std::isnan(a) ? a : smaller;
-    return smaller;
+    return keeping_nan(a < b ? a : b, a);
   }
 };
 
@@ -89,10 +101,15 @@ T power(T base, T exponent) {
   return result;
 }
 
-// Saturates, and takes NaN to zero.
+// Saturates, and takes NaN to zero. Narrow types wrap from 32 bits, which is far quicker.
 template <std::integral To, std::floating_point From>
 LOCKSTEP_INLINE To truncated(From x) {
   using Limits = std::numeric_limits<To>;
+  if constexpr (sizeof(To) < 4) {
+    const auto mask = mask_if<From>(std::fabs(x) < 0x1p31F);
+    return static_cast<To>(
+        static_cast<std::int32_t>(std::bit_cast<From>(std::bit_cast<decltype(mask)>(x) & mask)));
+  }
   constexpr From kPastLargest = static_cast<From>((Limits::max() >> 1) + 1) * 2;
   const bool fits = (x >= static_cast<From>(Limits::min())) & (x < kPastLargest);
   const To beyond = x > 0 ? Limits::max() : x < 0 ? Limits::min() : To{0};

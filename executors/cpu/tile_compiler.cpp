@@ -34,7 +34,7 @@ class TileCompiler {
       if (values_[store.value].rate == Rate::Once) widened(store.value, rate_of(store));
     }
     end_section(false);
-    if (program_.tiling.order == Tiling::Order::WholeRows) {
+    if (program_.tiling.holds_whole_rows()) {
       write_single_sweep();
     } else {
       write_sweeps();
@@ -145,7 +145,19 @@ class TileCompiler {
   }
 
   OpId map(MapFunction function, Rate rate, DType result, Operands operands) {
-    return add({.rate = rate, .width = width_of(result), .operands = operands, .map = function});
+    TileOp op{.rate = rate, .width = width_of(result), .operands = operands, .map = function};
+    for (std::size_t i = 0; i < operands.size() && operands[i] >= 0; ++i)
+      op.operand_masks[i] = mask_of(operands[i], rate);
+    return add(std::move(op));
+  }
+
+  // Among interleaved rows, the rows' values come round again at each point.
+  std::size_t mask_of(OpId id, Rate reader) const {
+    const TileOp& op = program_.ops[id];
+    const bool cycles = program_.tiling.order == Tiling::Order::Interleaved &&
+                        reader == Rate::PerPoint &&
+                        (op.rate == Rate::PerRow || op.kind == Kind::Reduce);
+    return cycles ? static_cast<std::size_t>(program_.tiling.rows) - 1 : op.mask;
   }
 
   static std::uint8_t width_of(DType dtype) { return static_cast<std::uint8_t>(size_of(dtype)); }
@@ -153,7 +165,7 @@ class TileCompiler {
   OpId widened(std::int32_t index, Rate rate) {
     Value& value = values_[index];
     const TileOp& op = program_.ops[value.op];
-    const bool across = program_.tiling.order == Tiling::Order::AcrossRows;
+    const bool across = program_.tiling.order >= Tiling::Order::AcrossRows;
     if (value.rate == rate || op.kind == Kind::Literal || (across && value.rate == Rate::PerRow)) {
       return value.op;
     }
@@ -172,7 +184,7 @@ class TileCompiler {
 
   OpId dense(std::int32_t index, Rate rate) {
     const OpId op = widened(index, rate);
-    const bool is_dense = program_.ops[op].mask == kDense || rate == Rate::Once;
+    const bool is_dense = mask_of(op, rate) == kDense || rate == Rate::Once;
     return is_dense ? op : copy_of(op, rate, kernel_.instructions[index].dtype);
   }
 
@@ -200,13 +212,14 @@ class TileCompiler {
     if (instruction.op == ScalarOp::Cast) return cast(operands[0], rate, from, instruction.dtype);
     const DType result =
         working == from || is_comparison(instruction.op) ? instruction.dtype : working;
-    return cast(map(map_function(instruction.op, working), rate, result, operands), rate, result,
-                instruction.dtype);
+    const OpId op = map(map_function(instruction.op, working), rate, result, operands);
+    if (working == DType::F32) program_.ops[op].f32_op = instruction.op;
+    return cast(op, rate, result, instruction.dtype);
   }
 
   Walk walk_of(Rate rate, const plan::Access& access,
                const std::vector<plan::Bound>& bounds) const {
-    if (rate == Rate::PerPoint) return element_walk(kernel_, program_.tiling.order, access, bounds);
+    if (rate == Rate::PerPoint) return element_walk(kernel_, program_.tiling, access, bounds);
     const auto rank = static_cast<std::ptrdiff_t>(rate == Rate::Once ? 0 : kernel_.outer_rank);
     return {{kernel_.domain.begin(), kernel_.domain.begin() + rank}, access, bounds};
   }
@@ -338,6 +351,8 @@ TileProgram compile_kernel(plan::Kernel kernel, const Buffers& buffers) {
   take_whole_rows(kernel);
   TileProgram program = TileCompiler(kernel, buffers).compile();
   mark_repeats(program);
+  join_pairs(program);
+
   assign_tiles(program);
   return program;
 }

@@ -53,6 +53,24 @@ std::vector<std::optional<std::int64_t>> slopes_of(const plan::Kernel& kernel) {
   return slopes;
 }
 
+// Drops the operations whose place is -1.
+void drop_operations(TileProgram& program, std::vector<OpId> places) {
+  for (TileProgram::Section& section : program.sections) {
+    section.end -= static_cast<std::size_t>(
+        std::count(places.begin(), places.begin() + static_cast<std::ptrdiff_t>(section.end), -1));
+  }
+  OpId kept = 0;
+  for (OpId id = 0; id < std::ssize(places); ++id) {
+    if (places[id] < 0) continue;
+    for (OpId& operand : program.ops[id].operands) {
+      if (operand >= 0) operand = places[operand];
+    }
+    if (kept != id) program.ops[kept] = std::move(program.ops[id]);
+    places[id] = kept++;
+  }
+  program.ops.resize(static_cast<std::size_t>(kept));
+}
+
 bool is_take(const Instruction& instruction) { return instruction.kind == Instruction::Kind::Take; }
 
 }  // namespace
@@ -132,7 +150,7 @@ void split_take_positions(plan::Kernel& kernel) {
 
 void mark_repeats(TileProgram& program) {
   const Tiling& tiling = program.tiling;
-  if (tiling.order != Tiling::Order::WholeRows || tiling.rows == program.rows) return;
+  if (!tiling.holds_whole_rows() || tiling.rows == program.rows) return;
   for (TileOp& op : program.ops) {
     if (op.rate == Rate::Once || op.target >= 0) continue;
     if (op.kind == Kind::Load || op.kind == Kind::Indices || op.kind == Kind::Inside) {
@@ -147,6 +165,43 @@ void mark_repeats(TileProgram& program) {
       });
     }
   }
+}
+
+void join_pairs(TileProgram& program) {
+  std::vector<TileOp>& ops = program.ops;
+  std::vector<int> readers(ops.size(), 0);
+  for (const TileOp& op : ops) {
+    for (const OpId operand : op.operands) {
+      if (operand >= 0) ++readers[operand];
+    }
+  }
+  std::vector<OpId> places(ops.size(), 0);
+  // The first operation is put off until the second, so none between them may write to memory.
+  OpId earliest = 0;
+
+  for (OpId id = 0; id < std::ssize(ops); ++id) {
+    TileOp& second = ops[id];
+    for (std::size_t side = 0; side < 2 && second.f32_op; ++side) {
+      const OpId source = second.operands[side];
+      if (source < earliest || readers[source] != 1) continue;
+      const TileOp& first = ops[source];
+      if (!first.f32_op || first.rate != second.rate || first.repeats != second.repeats) continue;
+      const MapFunction both = f32_pair_function(*first.f32_op, *second.f32_op, side);
+      if (both == nullptr) continue;
+      second.operands = {first.operands[0], first.operands[1], second.operands[1 - side]};
+      second.operand_masks = {first.operand_masks[0], first.operand_masks[1],
+                              second.operand_masks[1 - side]};
+      second.map = both;
+      second.f32_op.reset();
+      places[source] = -1;
+    }
+    const bool ends_section =
+        std::ranges::any_of(program.sections, [&](const TileProgram::Section& section) {
+          return static_cast<OpId>(section.end) == id + 1;
+        });
+    if (ends_section || second.kind == Kind::Store || second.target >= 0) earliest = id + 1;
+  }
+  drop_operations(program, places);
 }
 
 void assign_tiles(TileProgram& program) {
@@ -169,7 +224,7 @@ void assign_tiles(TileProgram& program) {
     return aligned(static_cast<std::size_t>(count) * op.width);
   };
 
-  program.workspace_bytes = aligned(ops.size() * sizeof(Lanes));
+  program.workspace_bytes = aligned(ops.size() * sizeof(void*));
   std::size_t begin = 0;
   for (const TileProgram::Section& section : program.sections) {
     std::vector<const TileOp*> finished;

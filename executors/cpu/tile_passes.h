@@ -15,6 +15,9 @@ void take_whole_rows(plan::Kernel& kernel);
 // Sets TileOp::repeats.
 void mark_repeats(TileProgram& program);
 
+// Joins two f32 operations into one pass, where only the second reads the first.
+void join_pairs(TileProgram& program);
+
 // Gives each result a tile. One that is finished with in its own section is used again, while it
 // is still in the cache.
 void assign_tiles(TileProgram& program);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "executors/cpu/lanes.h"
@@ -39,12 +40,16 @@ struct TileOp {
   std::array<std::int32_t, 3> operands = {-1, -1, -1};
   // How its readers see the result.
   std::size_t mask = kDense;
+  // How a Map sees its operands.
+  std::array<std::size_t, 3> operand_masks = {};
   // Where the result is kept, in the workspace.
   std::size_t tile = 0;
   // The result is the same for every tile, so only the first computes it.
   bool repeats = false;
   const Moves* moves = nullptr;
   MapFunction map = nullptr;
+  // What `map` is, if one operation on f32.
+  std::optional<plan::ScalarOp> f32_op;
   ReduceFunction reduce = nullptr;
   plan::BufferId buffer = -1;
   // Takes: the buffer's size. Literal: which one.
@@ -75,7 +80,7 @@ struct TileProgram {
   std::vector<UniformLanes> literals;
   // The first runs once, and the others for each group of rows.
   std::vector<Section> sections;
-  // The workspace starts with one Lanes for each operation.
+  // The workspace starts with a pointer to each operation's result.
   std::size_t workspace_bytes = 0;
 };
 

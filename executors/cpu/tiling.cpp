@@ -1,7 +1,9 @@
 #include "executors/cpu/tiling.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "executors/cpu/lanes.h"
 #include "executors/plan/passes/kernel.h"
 
 namespace lockstep::cpu {
@@ -10,7 +12,8 @@ namespace {
 using Order = Tiling::Order;
 
 constexpr std::int64_t kTilePoints = 1024;
-constexpr std::int64_t kVectorPoints = 64;
+constexpr std::int64_t kVectorPoints = kUniformLanes;
+constexpr std::int64_t kLongestInterleavedRow = 32;
 // From this length, a run is better read in place than joined to others by copying.
 constexpr std::int64_t kLongRun = 256;
 // From this length, a reduced row is better off with a tile of its own.
@@ -32,17 +35,17 @@ double cost_per_point(const plan::Kernel& kernel, Order order) {
   double passes = 1;
   for (const plan::Instruction& instruction : kernel.instructions) {
     if (instruction.kind == plan::Instruction::Kind::Reduce) {
-      cost += across ? kStartCost / rows : std::min(length, 2 * kStartCost) / length;
+      cost += across ? kStartCost / rows : length < 16 ? 2 : 2 * kStartCost / length;
       passes += across ? 0.5 : 0;
     }
     if (instruction.per_row) continue;
     if (across) cost += kStartCost / rows;
     if (instruction.kind == plan::Instruction::Kind::Load) {
-      cost += cost_per_point(element_walk(kernel, order, instruction.access, instruction.bounds));
+      cost += cost_per_point(element_walk(kernel, {order}, instruction.access, instruction.bounds));
     }
   }
   for (const plan::Store& store : kernel.stores) {
-    if (!store.per_row) cost += cost_per_point(element_walk(kernel, order, store.access, {}));
+    if (!store.per_row) cost += cost_per_point(element_walk(kernel, {order}, store.access, {}));
   }
   return cost * std::max(1.0, passes - 0.5);
 }
@@ -58,29 +61,61 @@ std::int64_t largest_divisor(std::int64_t value, std::int64_t at_most) {
   return at_most;
 }
 
+bool prefers_across(const plan::Kernel& kernel) {
+  return kernel.row_length() > 1 && kernel.rows() > 1 && plan::reduces(kernel) &&
+         cost_per_point(kernel, Order::AcrossRows) < cost_per_point(kernel, Order::WholeRows);
+}
+
 }  // namespace
 
-Walk element_walk(const plan::Kernel& kernel, Order order, plan::Access access,
+Walk element_walk(const plan::Kernel& kernel, const Tiling& tiling, plan::Access access,
                   std::vector<plan::Bound> bounds) {
-  if (order != Order::AcrossRows) return {kernel.domain, access, bounds};
-  const auto rows_last = [&](Shape& values) {
+  if (tiling.order == Order::WholeRows || tiling.order == Order::AlongRow)
+    return {kernel.domain, access, bounds};
+  const auto reorder = [&](Shape& values, bool are_sizes) {
     values.resize(kernel.domain.size());
-    std::rotate(values.begin(), values.begin() + static_cast<std::ptrdiff_t>(kernel.outer_rank),
-                values.end());
+    const auto row = values.begin() + static_cast<std::ptrdiff_t>(kernel.outer_rank);
+    if (tiling.order == Order::AcrossRows) {
+      std::rotate(values.begin(), row, values.end());
+      return;
+    }
+    const std::int64_t whole = row[-1];
+    row[-1] = are_sizes ? whole / tiling.rows : whole * tiling.rows;
+    values.push_back(are_sizes ? tiling.rows : whole);
   };
   Shape domain = kernel.domain;
-  rows_last(domain);
-  rows_last(access.strides);
-  for (plan::Bound& bound : bounds) rows_last(bound.coordinate.strides);
+  reorder(domain, true);
+  reorder(access.strides, false);
+  for (plan::Bound& bound : bounds) reorder(bound.coordinate.strides, false);
   return {domain, access, bounds};
+}
+
+std::int64_t interleaved_rows(const plan::Kernel& kernel) {
+  const std::int64_t length = kernel.row_length();
+  if (length > kLongestInterleavedRow || kernel.rows() < kVectorPoints || !prefers_across(kernel))
+    return 0;
+  // One sweep across rows that lie side by side reads them in place.
+  const auto is_in_place = [&](const plan::Instruction& each) {
+    return each.kind != plan::Instruction::Kind::Load || each.per_row ||
+           std::abs(each.access.strides[kernel.outer_rank - 1]) <= 1;
+  };
+  if (!plan::revisits_row(kernel) && std::ranges::all_of(kernel.instructions, is_in_place))
+    return 0;
+  const std::int64_t last = kernel.domain[kernel.outer_rank - 1];
+  const std::int64_t fitting = std::min(std::max(kTilePoints / length, kVectorPoints), last);
+  return last < kVectorPoints
+             ? 0
+             : static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(fitting)));
 }
 
 Tiling choose_tiling(const plan::Kernel& kernel) {
   const std::int64_t rows = kernel.rows();
   const std::int64_t length = kernel.row_length();
-  const bool across =
-      length > 1 && rows > 1 && plan::reduces(kernel) &&
-      cost_per_point(kernel, Order::AcrossRows) < cost_per_point(kernel, Order::WholeRows);
+  if (const std::int64_t group = interleaved_rows(kernel);
+      group > 0 && kernel.domain[kernel.outer_rank - 1] % group == 0) {
+    return {Order::Interleaved, group, group * length, rows};
+  }
+  const bool across = prefers_across(kernel);
   if (length == 1 || across) {
     const std::int64_t last = kernel.outer_rank == 0 ? 1 : kernel.domain[kernel.outer_rank - 1];
     std::int64_t fence = 1;

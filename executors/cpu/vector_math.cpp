@@ -34,6 +34,17 @@ HWY_INLINE Vector keeping_tiny(Vector x, Vector y) {
   return hn::IfThenElse(hn::Abs(x) >= all(0x1p-25F), y, x);
 }
 
+// NaN passes through.
+HWY_INLINE Vector clamped(Vector x, float lowest, float highest) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  // These give their second operand if either is NaN.
+  return hn::Min(all(highest), hn::Max(all(lowest), x));
+#else
+  return hn::IfThenElse(x > all(highest), all(highest),
+                        hn::IfThenElse(x < all(lowest), all(lowest), x));
+#endif
+}
+
 template <std::size_t N>
 HWY_INLINE Vector polynomial(Vector x, const float (&highest_first)[N]) {
   Vector sum = all(highest_first[0]);
@@ -49,14 +60,13 @@ HWY_INLINE Vector exp_of(Vector x) {
   // Adding this leaves the nearest integer in the low bits.
   constexpr float kRounder = 0x1.8p23F;
 
-  x = hn::IfThenElse(x > all(89), all(89), hn::IfThenElse(x < all(-105), all(-105), x));
+  x = clamped(x, -105, 89);
   const Vector shifted = hn::MulAdd(x, all(1.44269504F), all(kRounder));
   const Vector doublings = shifted - all(kRounder);
   const Vector rest =
       hn::MulAdd(doublings, all(2.12194440e-4F), hn::MulAdd(doublings, all(-0.693359375F), x));
   const Vector near_one = polynomial(rest, kNearZero);
 #if HWY_TARGET == HWY_AVX3
-
   return Vector{_mm512_scalef_ps(near_one.raw, doublings.raw)};
 #else
   // In two steps, as one power of two could not reach the subnormals.
@@ -119,6 +129,52 @@ HWY_INLINE Vector asin_of(Vector x) { return within_unit(x, keeping_tiny(x, hn::
 HWY_INLINE Vector acos_of(Vector x) { return within_unit(x, hn::Acos(kTag, x)); }
 HWY_INLINE Vector atan_of(Vector x) { return keeping_tiny(x, hn::Atan(kTag, x)); }
 
+// exp(|x|) / 2, where exp(|x|) itself may overflow.
+HWY_INLINE Vector half_of_huge_exp(Vector size) {
+  return exp_of(size - all(16)) * all(0.5F * 8886110.52F);
+}
+
+HWY_INLINE Vector sinh_of(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector less_one = expm1_of(size);
+  const Vector near = all(0.5F) * (less_one + less_one / (less_one + all(1)));
+  return hn::CopySignToAbs(hn::IfThenElse(size < all(32), near, half_of_huge_exp(size)), x);
+}
+
+HWY_INLINE Vector cosh_of(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector power = exp_of(size);
+  return hn::IfThenElse(size < all(32), hn::MulAdd(power, all(0.5F), all(0.5F) / power),
+                        half_of_huge_exp(size));
+}
+
+// log1p(near), or log(2 size) where the square in `near` would overflow.
+HWY_INLINE Vector log_of_hyperbola(Vector size, Vector near) {
+  const auto is_near = size < all(0x1p30F);
+  return log1p_of(hn::IfThenElse(is_near, near, size)) +
+         hn::IfThenZeroElse(is_near, all(0.693147181F));
+}
+
+HWY_INLINE Vector asinh_of(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector near = size + x * x / (all(1) + hn::Sqrt(hn::MulAdd(x, x, all(1))));
+  return hn::CopySignToAbs(log_of_hyperbola(size, near), x);
+}
+
+HWY_INLINE Vector acosh_of(Vector x) {
+  const Vector excess = x - all(1);
+  const Vector y =
+      log_of_hyperbola(x, excess + hn::Sqrt(hn::MulAdd(excess, excess, excess + excess)));
+  return hn::IfThenElse(x >= all(1), y, all(std::numeric_limits<float>::quiet_NaN()));
+}
+
+HWY_INLINE Vector atanh_of(Vector x) {
+  const Vector size = hn::Abs(x);
+  return within_unit(
+      x, hn::CopySignToAbs(
+             keeping_tiny(size, all(0.5F) * log1p_of((size + size) / (all(1) - size))), x));
+}
+
 template <float (*Exact)(float)>
 HWY_NOINLINE Vector lane_by_lane(Vector x) {
   float lanes[kLanes];
@@ -180,6 +236,16 @@ MapFunction find_vector_function(plan::ScalarOp op) {
       return each_vector<acos_of>;
     case plan::ScalarOp::Atan:
       return each_vector<atan_of>;
+    case plan::ScalarOp::Sinh:
+      return each_vector<sinh_of>;
+    case plan::ScalarOp::Cosh:
+      return each_vector<cosh_of>;
+    case plan::ScalarOp::Asinh:
+      return each_vector<asinh_of>;
+    case plan::ScalarOp::Acosh:
+      return each_vector<acosh_of>;
+    case plan::ScalarOp::Atanh:
+      return each_vector<atanh_of>;
     case plan::ScalarOp::Tanh:
       return each_vector<tanh_of>;
     case plan::ScalarOp::Erf:

@@ -72,7 +72,15 @@ Walk::Walk(const Shape& domain, const plan::Access& access,
 
 template <typename Visit>
 void Walk::for_each_run(std::int64_t first, std::int64_t count, const Visit& visit) const {
-  const std::size_t maps = offsets_.size();
+  // With their number fixed, the loops over maps go away.
+  if (extents_.empty())
+    return for_each_run(std::integral_constant<std::size_t, 1>(), first, count, visit);
+  for_each_run(offsets_.size(), first, count, visit);
+}
+
+template <typename Visit>
+void Walk::for_each_run(auto maps, std::int64_t first, std::int64_t count,
+                        const Visit& visit) const {
   const std::size_t axes = sizes_.size();
   std::int64_t point[kMaxAxes];
   std::int64_t value[kMaxMaps];
@@ -93,7 +101,8 @@ void Walk::for_each_run(std::int64_t first, std::int64_t count, const Visit& vis
     Run run{start, {1, length, 0, strides_[0]}, value[0], 0, length};
     std::int64_t& rows = run.block.rows;
     if (axes > 1 && length == sizes_[0]) {
-      rows = std::min(sizes_[1] - point[1], (count - start) / length);
+      rows = sizes_[1] - point[1];
+      if (rows * length > count - start) rows = (count - start) / length;
       run.block.row_step = strides_[maps];
     }
     for (std::size_t map = 1; map < maps; ++map) {
@@ -133,18 +142,18 @@ const std::byte* Walk::load(const std::byte* buffer, const Moves& moves, std::in
                             std::int64_t count, std::byte* tile) const {
   const std::int64_t bytes = moves.width;
   const std::byte* result = tile;
-  for_each_run(first, count, [&](Run run) {
+  for_each_run(first, count, [&](const Run& run) {
     std::byte* out = tile + run.start * bytes;
     const std::int64_t inside = run.end - run.begin;
     if (inside == count && (step() == 1 || count == 1)) {
       result = buffer + run.position * bytes;
       return;
     }
-    run.block.before = run.begin;
-    run.block.after = run.block.columns - run.end;
-    run.block.columns = inside;
+
     const std::int64_t position = inside == 0 ? 0 : run.position + run.begin * step();
-    moves.load(out, buffer + position * bytes, run.block);
+    moves.load(out, buffer + position * bytes,
+               {run.block.rows, inside, run.block.row_step, run.block.column_step, run.begin,
+                run.block.columns - run.end});
   });
   return result;
 }

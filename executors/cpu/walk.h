@@ -51,6 +51,8 @@ class Walk {
   struct Run;
   template <typename Visit>
   void for_each_run(std::int64_t first, std::int64_t count, const Visit& visit) const;
+  template <typename Visit>
+  void for_each_run(auto maps, std::int64_t first, std::int64_t count, const Visit& visit) const;
 
   // The last axis comes first. Each has one stride for the access and one for each bound.
   std::vector<std::int64_t> sizes_;
