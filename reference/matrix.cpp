@@ -163,11 +163,9 @@ void settle_overflows(const Matrix& a, const Matrix& b, const Matrix* addend, do
     product[i] = static_cast<double>(sum.total);
     if (error == nullptr) continue;
     const long double opposed = sum.total > 0 ? sum.losses : sum.gains;
-    if (opposed > largest) product[i] = NAN;
-    // An infinite term leaves only its infinity or NaN. Without one, any number may come out.
-    const bool may_cancel =
-        opposed > largest || (opposed > 0 && std::abs(sum.total) - opposed <= largest);
-    if (std::isfinite(sum.total) && (may_cancel || std::isfinite(product[i]))) {
+    // Terms of the other sign may overflow first, or bring a partial sum back into range.
+    const bool may_cancel = opposed > 0 && std::abs(sum.total) - opposed <= largest;
+    if (!std::isnan(sum.total) && (opposed > largest || may_cancel || std::isfinite(product[i]))) {
       product[i] = 0;
       error[i] = std::numeric_limits<double>::infinity();
     }

@@ -101,7 +101,7 @@ const Value& clip(Builder& b, Call& call) {
 }
 
 const Value& conversion(Builder& b, Call& call) {
-  const Value& x = call.take();
+  call.take();
   const DType to = b.chance(0.4) ? b.type_among(kAnyType) : b.random().pick(kAllDTypes);
   if (call.op() == "CastLike") return call.in(b.fresh(to, {})).done();
   return call.integer("to", onnx_code(to)).done();

@@ -132,7 +132,7 @@ void allow_late_alpha(const Arithmetic& arithmetic, const Matrix& a, const Matri
   for (std::int64_t i = 0; i < y.value.size(); ++i) {
     if (std::abs(product[i]) <= largest && std::isfinite(error[i])) continue;
     y.error[i] = kInfinity;
-    if (std::isnan(product[i]) && std::isinf(y.value.reals()[i])) y.value.reals()[i] = kNaN;
+    if (std::isfinite(product[i]) && std::isinf(y.value.reals()[i])) y.value.reals()[i] = 0;
   }
 }
 

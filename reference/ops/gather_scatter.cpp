@@ -138,8 +138,8 @@ T combined(Call& call, Reduction reduction, T left, T right) {
 }
 
 // Updates arrive in any order, and an atomic one rounds to the declared type each time.
-Estimate reduced(const Arithmetic& arithmetic, Reduction reduction,
-                 const std::vector<double>& terms) {
+Estimate reduced(Call& call, Reduction reduction, const std::vector<double>& terms) {
+  const Arithmetic arithmetic = call.arithmetic();
   const double roundings = std::sqrt(static_cast<double>(terms.size() - 2));
   if (reduction == Reduction::Mul) {
     Product product(arithmetic);
@@ -148,6 +148,10 @@ Estimate reduced(const Arithmetic& arithmetic, Reduction reduction,
     return {result, arithmetic,
             product.error_as_result() + roundings * arithmetic.unit() * std::abs(result)};
   }
+  // A sum of -0 alone is -0, unless it is started from 0.
+  const auto is_minus_zero = [](double term) { return term == 0 && std::signbit(term); };
+  if (std::all_of(terms.begin(), terms.end(), is_minus_zero))
+    return call.alternative() ? 0.0 : -0.0;
   Sum sum(arithmetic);
   double magnitude = 0;
   for (const double term : terms) {
@@ -193,7 +197,7 @@ void output_reduced(Call& call, const Value& updates, const Blocks& blocks, Redu
       for (; move != moves.end() && move->first == to; ++move) {
         terms.push_back(updates.reals()[move->second]);
       }
-      store(inexact, to, reduced(call.arithmetic(), reduction, terms));
+      store(inexact, to, reduced(call, reduction, terms));
     }
   }
   call.output(std::move(inexact));
