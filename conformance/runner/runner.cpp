@@ -99,7 +99,8 @@ Execution Runner::exchange(const std::shared_ptr<const Workload>& workload,
   channel.send(encode(request));
 
   const Clock::time_point deadline = deadline_after(options_.timeout_seconds);
-  Execution execution{.stop = Stop::Crash};
+  // A worker that reports a crash of its own child can go on. One that does not answer cannot.
+  Execution execution{.stop = Stop::Crash, .process_is_spent = true};
   if (const std::optional<std::string> reply = channel.receive(deadline)) {
     try {
       execution = decode<Execution>(*reply);
@@ -113,7 +114,7 @@ Execution Runner::exchange(const std::shared_ptr<const Workload>& workload,
     execution.error =
         fmt::format("the backend was stopped after {} s (--timeout)", options_.timeout_seconds);
   }
-  if (execution.stop >= Stop::Crash || execution.process_is_spent) retire(request.cell);
+  if (execution.process_is_spent) retire(request.cell);
   return execution;
 }
 

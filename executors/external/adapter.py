@@ -3,17 +3,21 @@
 A message is its size and then fields, each its size and then bytes; sizes are 64-bit little-endian.
 A tensor is two fields: its type, as "f32[2,3]", and its data.
 
-    load MODULE                -> ok FLAGS_AS_JSON
+    load MODULE                -> ok FLAGS_AS_JSON forks|serves
     compile MODEL FLAG_VALUE...-> ok HANDLE
     run HANDLE TENSOR...       -> ok TENSOR...
     release HANDLE                (no reply)
 
 In place of "ok" there may be "unsupported" or "error", with a message. Packages are imported only
 when needed, because start-up is paid again after every crash.
+
+A backend that "forks" pays it once. After loading, this process only takes sockets. For each it
+forks a copy that serves the other requests, and sends that copy's wait status as a native int.
 """
 
 from __future__ import annotations
 
+import gc
 import importlib
 import itertools
 import json
@@ -288,6 +292,7 @@ class Server:
 
     def __init__(self) -> None:
         self.runtime: Runtime
+        self.forks = False
         self.compiled: dict[bytes, Run] = {}
         self.handles = itertools.count()
 
@@ -304,7 +309,9 @@ class Server:
         flags = [
             f._replace(values=[*map(spelling, f.values)])._asdict() for f in self.runtime.flags
         ]
-        return [json.dumps(flags).encode()]
+        # Another backend may have started threads or a GPU's driver, which do not survive a fork.
+        self.forks = isinstance(self.runtime, OnnxRuntime)
+        return [json.dumps(flags).encode(), b"forks" if self.forks else b"serves"]
 
     def compile(self, model: bytes, *spelled: bytes) -> list[bytes]:
         flags = {
@@ -349,18 +356,38 @@ def split_fields(body: bytes) -> Iterator[bytes]:
         yield body[start:end]
 
 
+def serve(connection: socket.socket, server: Server) -> None:
+    """Until the socket closes, or a backend that forks has been loaded."""
+    connection.set_inheritable(False)
+    with connection.makefile("rb") as requests:
+        while not server.forks and (header := requests.read(SIZE.size)):
+            reply = server.answer(*split_fields(requests.read(SIZE.unpack(header)[0])))
+            if reply is not None:
+                body = b"".join(SIZE.pack(len(field)) + field for field in reply)
+                connection.sendall(SIZE.pack(len(body)) + body)
+
+
+def serve_in_copies(connection: socket.socket, server: Server) -> None:
+    # So that a copy's collector leaves the pages of these objects shared.
+    gc.freeze()
+    while descriptors := socket.recv_fds(connection, 1, 1)[1]:
+        copy = os.fork()
+        if copy == 0:
+            connection.close()
+            server.forks = False
+            return serve(socket.socket(fileno=descriptors[0]), server)
+        os.close(descriptors[0])
+        connection.sendall(struct.pack("i", os.waitpid(copy, 0)[1]))
+
+
 def main() -> None:
     # By default each of the threads of NumPy's OpenBLAS spins for a tenth of a second when idle.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     connection = socket.socket(fileno=3)
-    connection.set_inheritable(False)
-    requests = connection.makefile("rb")
     server = Server()
-    while header := requests.read(SIZE.size):
-        reply = server.answer(*split_fields(requests.read(SIZE.unpack(header)[0])))
-        if reply is not None:
-            body = b"".join(SIZE.pack(len(field)) + field for field in reply)
-            connection.sendall(SIZE.pack(len(body)) + body)
+    serve(connection, server)
+    if server.forks:
+        serve_in_copies(connection, server)
     # A backend's threads must not keep the process alive.
     os._exit(0)
 
