@@ -1,12 +1,15 @@
 #include <gtest/gtest.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include "executors/cpu/gemm.h"
 #include "executors/cpu/lanes.h"
+#include "executors/cpu/moves.h"
 #include "executors/cpu/scalar_math.h"
 #include "executors/cpu/targets.h"
 #include "program/half.h"
@@ -36,9 +39,9 @@ TEST_P(EveryTarget, VectorFunctionsAreWithinAFewUlpsAndKeepSpecialValues) {
       {ScalarOp::Exp, std::exp},     {ScalarOp::Expm1, std::expm1}, {ScalarOp::Log, std::log},
       {ScalarOp::Log1p, std::log1p}, {ScalarOp::Sin, std::sin},     {ScalarOp::Cos, std::cos},
       {ScalarOp::Asin, std::asin},   {ScalarOp::Acos, std::acos},   {ScalarOp::Atan, std::atan},
-      {ScalarOp::Tanh, std::tanh},   {ScalarOp::Erf, std::erf},     {ScalarOp::Sinh, std::sinh},
-      {ScalarOp::Cosh, std::cosh},   {ScalarOp::Asinh, std::asinh}, {ScalarOp::Acosh, std::acosh},
-      {ScalarOp::Atanh, std::atanh}};
+      {ScalarOp::Tanh, std::tanh},   {ScalarOp::Erf, std::erf},     {ScalarOp::Tan, std::tan},
+      {ScalarOp::Sinh, std::sinh},   {ScalarOp::Cosh, std::cosh},   {ScalarOp::Asinh, std::asinh},
+      {ScalarOp::Acosh, std::acosh}, {ScalarOp::Atanh, std::atanh}};
   std::vector<float> inputs = {0.0F,  -0.0F, 1,     -1,    kInfinity, -kInfinity, std::nanf(""),
                                88.7F, 88.8F, 89.4F, 89.5F, -103.5F,   3.4e38F};
   Random random(1);
@@ -61,6 +64,95 @@ TEST_P(EveryTarget, VectorFunctionsAreWithinAFewUlpsAndKeepSpecialValues) {
                     (expected == results[i] || std::fabs(expected - results[i]) <= 4 * ulp);
       ASSERT_TRUE(agrees) << name_of(op) << "(" << inputs[i] << ") = " << results[i] << ", not "
                           << expected;
+    }
+  }
+}
+
+TEST_P(EveryTarget, PowersAreThoseOfTheLibraryWithinAnUlp) {
+  const std::vector<float> edges = {0.0F, -0.0F,  1,     -1,        2,          -3,
+                                    0.5F, 1e-42F, 3e38F, kInfinity, -kInfinity, std::nanf("")};
+  Random random(3);
+  std::vector<float> bases;
+  std::vector<float> exponents;
+  for (int i = 0; i < 40'001; ++i) {
+    const bool whole = i / 64 % 2 == 0;
+    const auto any = [&](double lowest, double highest) {
+      return random.chance(0.05) ? random.pick(edges)
+                                 : static_cast<float>(random.uniform(lowest, highest));
+    };
+    bases.push_back(any(whole ? -9 : 0, 9));
+    exponents.push_back(whole ? std::round(any(-9, 9)) : any(-40, 40));
+  }
+  std::vector<float> results(bases.size());
+  const Lanes operands[] = {{bases.data()}, {exponents.data()}};
+  map_function(ScalarOp::Pow, DType::F32)(results.data(), operands, bases.size());
+  for (std::size_t i = 0; i < bases.size(); ++i) {
+    const float expected = std::pow(bases[i], exponents[i]);
+    const auto apart =
+        std::bit_cast<std::uint32_t>(expected) - std::bit_cast<std::uint32_t>(results[i]);
+    ASSERT_TRUE(std::isnan(expected) ? std::isnan(results[i]) : apart + 1 <= 2)
+        << bases[i] << " ^ " << exponents[i] << " = " << results[i];
+  }
+}
+
+TEST_P(EveryTarget, PairsGiveTheBitsOfTheirTwoOperations) {
+  const std::vector<float> values = {0.0F, -0.0F, 0.1F, -3, 7, kInfinity, std::nanf("")};
+  const ScalarOp ops[] = {ScalarOp::Add, ScalarOp::Sub, ScalarOp::Mul,
+                          ScalarOp::Div, ScalarOp::Max, ScalarOp::Min};
+  Random random(4);
+  std::array<std::array<float, 501>, 5> arrays = {};
+  auto& [a, b, c, apart, joined] = arrays;
+  for (auto& array : arrays) {
+    for (float& element : array) element = random.pick(values);
+  }
+  const Lanes operands[] = {{a.data()}, {b.data()}, {c.data()}};
+  int pairs = 0;
+  for (int i = 0; i < 72; ++i) {
+    const std::size_t side = i / 36;
+    const MapFunction both = f32_pair_function(ops[i % 6], ops[i / 6 % 6], side);
+    if (both == nullptr) continue;
+    ++pairs;
+    both(joined.data(), operands, a.size());
+    map_function(ops[i % 6], DType::F32)(apart.data(), operands, a.size());
+    Lanes second[] = {operands[2], operands[2]};
+    second[side] = {apart.data()};
+    map_function(ops[i / 6 % 6], DType::F32)(apart.data(), second, a.size());
+    for (std::size_t j = 0; j < a.size(); ++j) {
+      ASSERT_TRUE(std::isnan(apart[j])
+                      ? std::isnan(joined[j])
+                      : std::bit_cast<int>(apart[j]) == std::bit_cast<int>(joined[j]))
+          << "pair " << i << " of " << a[j] << ", " << b[j] << ", " << c[j];
+    }
+  }
+  EXPECT_EQ(pairs, 60);
+}
+
+TEST_P(EveryTarget, BlocksOfAnyLayoutMoveBothWays) {
+  Random random(5);
+  const std::vector<std::int64_t> sizes = {1, 2, 3, 4, 5, 7, 16, 19, 37, 600};
+  std::vector<std::uint32_t> buffer(800'000);
+  std::iota(buffer.begin(), buffer.end(), 1);
+  const std::uint32_t* middle = buffer.data() + buffer.size() / 2;
+  for (int round = 0; round < 1000; ++round) {
+    Block block{random.pick(sizes) % 560, random.pick(sizes)};
+    if (random.chance(0.4)) block.before = random.pick(sizes) % 3;
+    if (random.chance(0.4)) block.after = random.pick(sizes) % 6;
+    const std::int64_t pitch = block.before + block.columns + block.after;
+    block.row_step = random.pick(std::vector<std::int64_t>{0, 1, 1, pitch, -pitch, 610});
+    block.column_step = random.pick(std::vector<std::int64_t>{0, 1, 1, 2, -1, 41});
+    std::vector<std::uint32_t> tile(block.rows * pitch, 9);
+    moves_for(4).load(tile.data(), middle, block);
+    for (std::int64_t i = 0; i < std::ssize(tile); ++i) {
+      const std::int64_t column = i % pitch - block.before;
+      const bool inside = column >= 0 && column < block.columns;
+      ASSERT_EQ(tile[i],
+                inside ? middle[i / pitch * block.row_step + column * block.column_step] : 0)
+          << "round " << round;
+    }
+    std::vector<std::uint32_t> transposed(tile.size());
+    moves_for(4).store(transposed.data(), tile.data(), {block.rows, pitch, 1, block.rows});
+    for (std::int64_t i = 0; i < std::ssize(tile); ++i) {
+      ASSERT_EQ(transposed[i % pitch * block.rows + i / pitch], tile[i]) << "round " << round;
     }
   }
 }

@@ -168,9 +168,16 @@ class Multiplier {
     Vector sums[Rows * Vectors];
 #pragma GCC unroll 24
     for (Vector& sum : sums) sum = hn::Zero(tag);
+#pragma GCC unroll 24
+    for (Index i = 0; i < Rows * Vectors; ++i) {
+      __builtin_prefetch(tile.out + i / Vectors * tile.out_row_stride + i % Vectors * kLanes, 1);
+    }
     const T* left = tile.left;
     const T* right = tile.right;
     for (Index step = 0; step < tile.depth; ++step) {
+      // The next tile's rows, in turn. A network's weights come from main memory, and only once.
+      if (Rows == kTileRows)
+        __builtin_prefetch(left + (Rows + (step & 7)) * tile.left_row_stride, 0, 2);
 #pragma GCC unroll 6
       for (Index row = 0; row < Rows; ++row) {
         const Vector factor = hn::Set(tag, left[row * tile.left_row_stride]);

@@ -79,12 +79,13 @@ MapFunction scalar_function(ScalarOp op) {
 
 }  // namespace
 
+MapFunction scalar_math_function(ScalarOp op, DType dtype) {
+  return with_number_type(dtype, [&](auto zero) { return scalar_function<decltype(zero)>(op); });
+}
+
 MapFunction math_function(ScalarOp op, DType dtype) {
   MapFunction function = dtype == DType::F32 ? f32_vector_function(op) : nullptr;
-  if (function == nullptr) {
-    function =
-        with_number_type(dtype, [&](auto zero) { return scalar_function<decltype(zero)>(op); });
-  }
+  if (function == nullptr) function = scalar_math_function(op, dtype);
   if (function != nullptr) return function;
   throw std::logic_error(std::string(name_of(op)) + " is not defined for " +
                          std::string(name_of(dtype)));

@@ -9,6 +9,7 @@ MapFunction math_function(plan::ScalarOp op, DType dtype);
 
 // Null where there is no vector form.
 MapFunction f32_vector_function(plan::ScalarOp op);
+MapFunction scalar_math_function(plan::ScalarOp op, DType dtype);
 
 // f64 to f32, keeping a trace of the lost bits so that rounding on to f16 or bf16 is exact.
 void narrow_keeping_trace(void* out, const Lanes* operands, std::size_t count);

@@ -36,6 +36,12 @@ HWY_INLINE void cover(Index rows, Index columns, const Step& step) {
 template <typename T>
 HWY_NOINLINE void copy_rows(T* out, Index out_step, const T* in, Index in_step, Index rows,
                             Index columns) {
+  // The library aligns its stores, which pays in long rows.
+  if (const auto bytes = static_cast<std::size_t>(columns) * sizeof(T); bytes >= 2048) {
+    for (Index row = 0; row < rows; ++row)
+      std::memcpy(out + row * out_step, in + row * in_step, bytes);
+    return;
+  }
   cover<T>(rows, columns, [=](auto tag, Index row, Index i) HWY_ATTR {
     hn::StoreU(hn::LoadU(tag, in + row * in_step + i), tag, out + row * out_step + i);
   });
@@ -104,6 +110,16 @@ HWY_INLINE void load_every(T* out, const T* in, Index count) {
   for (Index i = 0; i < count; ++i) out[i] = in[i * Step];
 }
 
+// A short row is repeated until it fills whole vectors, and those are copied.
+template <typename T>
+void repeat_row(T* out, const T* in, Index rows, Index columns) {
+  const Index group = std::min<Index>(rows, 16);
+  const Index length = group * columns;
+  copy_rows(out, columns, in, 0, group, columns);
+  copy_rows(out + length, length, out, 0, rows / group - 1, length);
+  copy_rows(out + rows / group * length, 0, out, 0, 1, rows % group * columns);
+}
+
 template <typename T>
 void load_rows(T* out, Index pitch, const T* in, const Block& block) {
   const auto [rows, columns, row_step, step, before, after] = block;
@@ -111,6 +127,8 @@ void load_rows(T* out, Index pitch, const T* in, const Block& block) {
   // Where rows lie as far apart in both, what is between them can come too.
   if (step == 1 && row_step == pitch)
     return copy_rows(out, 0, in, 0, 1, (rows - 1) * pitch + columns);
+  if (step == 1 && row_step == 0 && pitch == columns && columns < 8)
+    return repeat_row(out, in, rows, columns);
   if (step == 1) return copy_rows(out, pitch, in, row_step, rows, columns);
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (sizeof(T) == 4) {

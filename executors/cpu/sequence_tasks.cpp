@@ -1,4 +1,4 @@
-// The steps whose elements depend on each other: Scan, Scatter, Sort and Compact.
+// The steps whose elements depend on each other: Scan, Scatter and Compact.
 
 #include <algorithm>
 
@@ -78,34 +78,6 @@ std::unique_ptr<Task> combining_scatter(const plan::Scatter& scatter, const Buff
       dtype, [&](auto zero) { return scatter_task<decltype(zero)>(scatter, buffers, Op()); });
 }
 
-// Unsigned integers in the order of the keys.
-template <typename T>
-std::uint64_t rank_of(T key) {
-  constexpr std::uint64_t kSign = std::uint64_t{1} << 63;
-  if constexpr (std::floating_point<T>) {
-    const auto bits = std::bit_cast<std::uint64_t>(static_cast<double>(key) + 0.0);
-    return std::isnan(key) ? ~std::uint64_t{0} : (bits & kSign) != 0 ? ~bits : bits | kSign;
-  } else {
-    return static_cast<std::uint64_t>(key) ^ (std::is_signed_v<T> ? kSign : 0);
-  }
-}
-
-using Ranked = std::pair<std::uint64_t, std::int64_t>;
-
-void rank_row(DType dtype, const std::byte* keys, std::int64_t length, std::uint64_t flip,
-              Ranked* ranked) {
-  const auto rank_all = [&](auto zero, auto value_of) {
-    const auto* typed = reinterpret_cast<const decltype(zero)*>(keys);
-    for (std::int64_t i = 0; i < length; ++i) ranked[i] = {rank_of(value_of(typed[i])) ^ flip, i};
-  };
-  if (is_half(dtype)) {
-    rank_all(std::uint16_t{},
-             [&](std::uint16_t x) { return dtype == DType::F16 ? widen_f16(x) : widen_bf16(x); });
-  } else {
-    with_number_type(dtype, [&](auto zero) { rank_all(zero, [](auto x) { return x; }); });
-  }
-}
-
 }  // namespace
 
 std::unique_ptr<Task> make_task(const plan::Scan& scan, const Buffers& buffers) {
@@ -124,22 +96,6 @@ std::unique_ptr<Task> make_task(const plan::Scatter& scatter, const Buffers& buf
   return with_width(size_of(buffers[scatter.target].dtype), [&](auto zero) {
     return scatter_task<decltype(zero)>(scatter, buffers, [](auto, auto update) { return update; });
   });
-}
-
-std::unique_ptr<Task> make_task(const plan::Sort& sort, const Buffers& buffers) {
-  const auto run = [sort, dtype = buffers[sort.keys].dtype,
-                    size = buffers[sort.keys].size](const Memory& memory) {
-    auto* ranked = reinterpret_cast<Ranked*>(memory.workspace);
-    for (std::int64_t first = 0; first < size; first += sort.length) {
-      rank_row(dtype, memory.buffers[sort.keys] + static_cast<std::size_t>(first) * size_of(dtype),
-               sort.length, sort.descending ? ~std::uint64_t{0} : 0, ranked);
-      std::sort(ranked, ranked + sort.length);
-      std::transform(ranked, ranked + sort.length,
-                     elements<std::int64_t>(memory, sort.order) + first,
-                     [](const Ranked& each) { return each.second; });
-    }
-  };
-  return task_of(run, static_cast<std::size_t>(sort.length) * sizeof(Ranked));
 }
 
 std::unique_ptr<Task> make_task(const plan::Compact& compact, const Buffers& buffers) {

@@ -61,6 +61,13 @@ std::int64_t largest_divisor(std::int64_t value, std::int64_t at_most) {
   return at_most;
 }
 
+// Then it needs no tile.
+bool only_copies(const plan::Kernel& kernel) {
+  return kernel.instructions.size() == 1 &&
+         kernel.instructions[0].kind == plan::Instruction::Kind::Load &&
+         kernel.stores.size() == 1 && Walk(kernel.domain, kernel.stores[0].access, {}).is_dense();
+}
+
 bool prefers_across(const plan::Kernel& kernel) {
   return kernel.row_length() > 1 && kernel.rows() > 1 && plan::reduces(kernel) &&
          cost_per_point(kernel, Order::AcrossRows) < cost_per_point(kernel, Order::WholeRows);
@@ -115,6 +122,7 @@ Tiling choose_tiling(const plan::Kernel& kernel) {
       group > 0 && kernel.domain[kernel.outer_rank - 1] % group == 0) {
     return {Order::Interleaved, group, group * length, rows};
   }
+  if (only_copies(kernel)) return {Order::WholeRows, rows, rows, rows};
   const bool across = prefers_across(kernel);
   if (length == 1 || across) {
     const std::int64_t last = kernel.outer_rank == 0 ? 1 : kernel.domain[kernel.outer_rank - 1];

@@ -189,6 +189,13 @@ TEST(Lowering, IndexingAndSelection) {
     NonZero f32[0,3]
     Compress T[3,4] bool[3] axis=1
     Compress f32[3,2] bool[5]
+    TopK T[2,700] i64[1]=[700] outputs=2
+    Gather T[5,3,40] i64[2,3]~-5,4
+    Gather f32[3,4,1500] i32[5]~-4,3 axis=1
+    GatherND T[4,3,9] i64[6,2]~0,2
+    ScatterND T[4,3,9] i64[6,1]~0,3 T[6,3,9] reduction=max
+    Softmax T[2,130,5]
+    ArgMin T[200,16] axis=1
     TopK T[3,9,2] i64[1]=[4] axis=1 outputs=2
     TopK i32[30] i64[1]=[30] largest=0 outputs=2
     Unique T[4,6] outputs=4
@@ -196,6 +203,10 @@ TEST(Lowering, IndexingAndSelection) {
     Unique f32[0] outputs=4
     NonMaxSuppression f32[2,12,4] f32[2,3,12] i64[1]=[5] f32[1]=[0.1] f32[1]=[-1]
     NonMaxSuppression f32[1,9,4]~0.5,2 f32[1,1,9] i64[]=99 f32[]=0.3 center_point_box=1
+    NonMaxSuppression f32[2,300,4] f32[2,2,300] i64[]=20 f32[]=0.4
+    NonMaxSuppression f32[2,300,4] f32[2,2,300] i64[]=300 f32[]=0.4 f32[]=1
+    NonMaxSuppression f32[1,300,4] f32[1,2,300] i64[]=200 f32[]=0.9
+    NonMaxSuppression f32[1,2100,4] f32[1,1,2100] i64[]=2100 f32[]=0
     NonMaxSuppression f32[1,9,4] f32[1,1,9])");
 }
 
@@ -243,6 +254,8 @@ TEST(Lowering, Images) {
     Conv T[1,3,8,8] T[3,1,6,6] group=3
     ConvTranspose T[1,2,3,3] T[2,3,3,3] T[3] strides=[2,2] auto_pad=SAME_LOWER
     ConvTranspose f32[1,1,3] f32[1,2,3] strides=[2] output_shape=[4]
+    Col2Im T[2,12,20] i64[2]=[6,6] i64[2]=[2,3] pads=[1,0,0,0] dilations=[2,1]
+    Col2Im f32[1,36,9] i64[2]=[8,8] i64[2]=[6,6]
     Col2Im f32[1,8,12] i64[2]=[3,4] i64[2]=[2,2] pads=[0,1,1,0]
     MaxPool T[2,2,4,5] kernel_shape=[2,3] pads=[1,1,1,1] storage_order=1 outputs=2
     MaxPool f32[1,1,9,9] kernel_shape=[6,6] strides=[3,3] outputs=2
@@ -303,6 +316,9 @@ TEST(Lowering, QuantizationAndSignals) {
     HannWindow i32[]=9 periodic=0
     HammingWindow i32[]=9
     BlackmanWindow i64[]=8 output_datatype=11
+    MelWeightMatrix i32[]=40 i32[]=16 i32[]=8000 f32[]=0 f32[]=3999
+    MelWeightMatrix i32[]=1 i32[]=512 i32[]=8000 f32[]=20 f32[]=3000 output_datatype=11
+    MelWeightMatrix i32[]=0 i32[]=64 i32[]=8000 f32[]=100 f32[]=3500
     MelWeightMatrix i32[]=5 i32[]=64 i32[]=8000 f32[]=100 f32[]=3500)");
 }
 

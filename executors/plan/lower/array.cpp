@@ -330,6 +330,12 @@ Value gather_along(Value data, Value indices, std::size_t axis) {
   return take_at(data, coordinates);
 }
 
+Value true_positions(Value mask) {
+  Builder& builder = mask.builder();
+  const Value count = sum(cast(mask, DType::I64), axis_range(0, mask.rank()));
+  return builder.compact(mask, mask.size() == 0 ? 0 : builder.measured(count, mask.size()));
+}
+
 Value put(Value data, Value index, Value update, std::size_t axis) {
   Builder& builder = data.builder();
   const Shape shape = with_size(data.shape(), axis, 1);

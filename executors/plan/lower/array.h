@@ -150,6 +150,8 @@ Value take_at(Value data, const Values& coordinates);
 Value gather(Value data, Value indices, std::size_t axis);
 // numpy.take_along_axis, where `indices` broadcasts along the other axes.
 Value gather_along(Value data, Value indices, std::size_t axis);
+// The row-major positions of the true elements. This ends the stage, to learn how many there are.
+Value true_positions(Value mask);
 // Puts `update` at one index of the axis. It has size 1 there, or broadcasts.
 Value put(Value data, Value index, Value update, std::size_t axis);
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "executors/plan/lower/window.h"
 
 namespace lockstep::plan::lower {
@@ -40,8 +42,35 @@ Value convolve_depthwise(const Window& window, Value x, Value weights) {
   return reshape(y, joined({x.shape()[0], weights.shape()[0]}, window.places));
 }
 
+// Without strides, every tap is an image of its own, shifted.
+Value add_shifted_taps(const Window& window, Value patches) {
+  const std::size_t rank = window.rank();
+  Shape before(rank + 2, 0);
+  Shape after(rank + 2, 0);
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    before.push_back(window.extent(axis) - 1);
+    after.push_back(
+        std::max<std::int64_t>(window.before[axis] + window.image[axis] - window.places[axis], 0));
+  }
+  const Value padded = pad(patches, before, after, 0);
+  const Shape from = row_major_strides(padded.shape());
+  const Shape place_strides = subshape(from, rank + 2);
+  Shape tap_strides = subshape(from, 2, rank + 2);
+  std::int64_t offset = 0;
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    tap_strides[axis] -= window.dilations[axis] * place_strides[axis];
+    offset += (window.before[axis] + window.extent(axis) - 1) * place_strides[axis];
+  }
+  const Value taps =
+      strided(padded, joined(window.kernel, subshape(patches.shape(), 0, 2), window.image),
+              joined(tap_strides, subshape(from, 0, 2), place_strides), offset);
+  return fold_taps(ScalarOp::Add, rank, {taps}, [](const Values& tap) { return tap[0]; });
+}
+
 // Adds patches [N, C, kernel..., places...] into the image that they cover.
 Value overlap_patches(const Window& window, Value patches) {
+  if (std::ranges::all_of(window.strides, [](std::int64_t stride) { return stride == 1; }))
+    return add_shifted_taps(window, patches);
   Builder& builder = patches.builder();
   const Shape shape = joined(subshape(patches.shape(), 0, 2), window.image);
   Values coordinates = {coordinate(builder, patches.shape(), 0),

@@ -21,7 +21,7 @@ const RuleTable& rule_table() {
          {attention_rules(), convolution_rules(), elementwise_rules(), indexing_rules(),
           layout_rules(), linear_algebra_rules(), normalization_rules(), pooling_rules(),
           quantization_rules(), recurrent_rules(), reduction_rules(), resize_rules(),
-          sampling_rules(), selection_rules(), signal_rules()}) {
+          sampling_rules(), selection_rules(), signal_rules(), suppression_rules()}) {
       for (const Rule& rule : family) rules.emplace(rule.name, &rule);
     }
     return rules;

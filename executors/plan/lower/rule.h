@@ -78,5 +78,6 @@ Rules resize_rules();
 Rules sampling_rules();
 Rules selection_rules();
 Rules signal_rules();
+Rules suppression_rules();
 
 }  // namespace lockstep::plan::lower

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <utility>
 
@@ -8,13 +7,6 @@
 // Operators that choose elements by their values.
 namespace lockstep::plan::lower {
 namespace {
-
-// The row-major positions of the true elements. This ends the stage, to learn how many there are.
-Value true_positions(Value mask) {
-  Builder& builder = mask.builder();
-  const Value count = sum(cast(mask, DType::I64), axis_range(0, mask.rank()));
-  return builder.compact(mask, mask.size() == 0 ? 0 : builder.measured(count, mask.size()));
-}
 
 // The operand and its `axis`, or without that attribute the operand as one list.
 std::pair<Value, std::size_t> along_axis_or_flat(const Call& call) {
@@ -130,70 +122,12 @@ Values unique(const Call& call) {
   return {gather(data, first, axis), first, inverse, counts};
 }
 
-// The extent of every box along one of the image's two axes.
-struct Span {
-  Value low;
-  Value high;
-};
-
-Span span_of(Value boxes, std::int64_t axis, bool centered) {
-  const Value first = pick(boxes, boxes.rank() - 1, axis);
-  const Value second = pick(boxes, boxes.rank() - 1, axis + 2);
-  if (centered) return {first - second / 2, first + second / 2};
-  return {minimum(first, second), maximum(first, second)};
-}
-
-// Which boxes overlap the chosen one of their batch and class by more than `threshold`.
-Value suppressed(const std::array<Span, 2>& spans, Value chosen, Operand threshold) {
-  const auto of_chosen = [&](Value value) { return gather_along(value, chosen, 2); };
-  const auto overlap = [&](const Span& span) {
-    return maximum(
-        minimum(span.high, of_chosen(span.high)) - maximum(span.low, of_chosen(span.low)), 0);
-  };
-  const Value area = (spans[0].high - spans[0].low) * (spans[1].high - spans[1].low);
-  const Value shared = overlap(spans[0]) * overlap(spans[1]);
-  return (shared > 0) & (shared / (area + of_chosen(area) - shared) > threshold);
-}
-
-// Each trip takes the best box that is left, in every batch and class at once.
-Value non_max_suppression(const Call& call) {
-  Builder& builder = call.builder;
-  const Value scores = call.ranked(1, "scores", 3);
-  const Shape& shape = scores.shape();
-  const Value boxes = call.shaped(0, "boxes", {shape[0], shape[2], 4});
-  const Value limit = call.scalar(2, "max_output_boxes_per_class");
-  if (!limit || scores.size() == 0) return filled(builder, DType::I64, {0, 3}, 0);
-  const Operand threshold = call[3] ? Operand(call.scalar(3, "iou_threshold")) : Operand(0);
-
-  const Value order = builder.argsort(scores, true);
-  const Value sorted = gather_along(unsqueeze(boxes, 1), unsqueeze(order, 3), 2);
-  const bool centered = call.flag("center_point_box");
-  const std::array spans = {span_of(sorted, 0, centered), span_of(sorted, 1, centered)};
-  const Value candidates =
-      call[4] ? logical_not(gather_along(scores, order, 2) < call.scalar(4, "score_threshold"))
-              : filled(builder, DType::Bool, shape, 1);
-  const auto take_best = [&](const Values& state) -> Values {
-    const Value best = arg_extreme(ScalarOp::Max, cast(state[2], DType::I32), 2);
-    const Value is_best = equal(coordinate(builder, shape, 2), best);
-    const Value gone = is_best | suppressed(spans, best, threshold);
-    const Value left = state[2] & logical_not(gone);
-    const Value trips = state[1] + 1;
-    return {(trips < limit) & reduce(ScalarOp::Max, left, {0, 1, 2}), trips, left,
-            state[3] | (is_best & state[2])};
-  };
-  const Values start = {limit > 0, builder.integer(DType::I64, 0), candidates,
-                        filled(builder, DType::Bool, shape, 0)};
-  const Value taken = true_positions(builder.loop(start, take_best)[3]);
-  return stack({taken / (shape[1] * shape[2]), taken / shape[2] % shape[1],
-                gather(reshape(order, {order.size()}), taken, 0)},
-               1);
-}
-
 using enum Form;
 
 constexpr Rule kRules[] = {
-    {"NonZero", DataDependent, non_zero}, {"Compress", DataDependent, compress},
-    {"Unique", DataDependent, unique},    {"NonMaxSuppression", DataDependent, non_max_suppression},
+    {"NonZero", DataDependent, non_zero},
+    {"Compress", DataDependent, compress},
+    {"Unique", DataDependent, unique},
     {"TopK", Composite, top_k},
 };
 

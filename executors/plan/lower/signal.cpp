@@ -168,6 +168,32 @@ Value cosine_window(const Call& call, double constant, double first, double seco
   return second == 0 ? window : window + second * cos(2 * angle);
 }
 
+// The matrix [bins, bands], where band i rises from edges[i] to 1 at the next edge, and falls to
+// the one after. A bin lies on two slopes at most, so only those and the peaks are computed.
+Value triangles(Value edges, std::int64_t bins, DType dtype) {
+  Builder& builder = edges.builder();
+  const std::int64_t bands = edges.size() - 2;
+  const auto put_at = [&](Value matrix, Value holds, Value bin, Value band, Value weights) {
+    const Value positions = where(holds, cast(bin, DType::I64) * bands + band, -1);
+    return builder.scatter(matrix, positions, cast(weights, dtype));
+  };
+  const Value edges_at =
+      builder.scatter(filled(builder, DType::I64, {bins}, 0), cast(maximum(edges, 0), DType::I64),
+                      filled(builder, DType::I64, edges.shape(), 1), ScalarOp::Add);
+  const Value band =
+      builder.scan(ScalarOp::Add, edges_at, 0) - along(integer_list(builder, {1, 2}), 0, 2);
+  const Value bin = cast(builder.iota(bins), DType::F64);
+  const Value left = builder.take(edges, band);
+  const Value peak = builder.take(edges, band + 1);
+  const Value right = builder.take(edges, band + 2);
+  const Value slopes = put_at(
+      filled(builder, dtype, {bins, bands}, 0), inside(band, bands) & (bin > left) & (bin < right),
+      bin, band, where(bin < peak, (bin - left) / (peak - left), (right - bin) / (right - peak)));
+  const Value peaks = slice(edges, 0, 1, bands);
+  return put_at(slopes, inside(peaks, bins), peaks, builder.iota(bands),
+                filled(builder, dtype, {bands}, 1));
+}
+
 Value mel_weight_matrix(const Call& call) {
   const std::int64_t bands = call.known_integer(0, "num_mel_bins");
   const std::int64_t length = call.known_integer(1, "dft_length");
@@ -176,20 +202,15 @@ Value mel_weight_matrix(const Call& call) {
   const auto real = [&](std::size_t index, std::string_view name) {
     return cast(call.scalar(index, name), DType::F64);
   };
-  const auto count = [&](std::int64_t size) { return cast(call.builder.iota(size), DType::F64); };
+
   // Even steps in mels are even steps in this logarithm.
   constexpr double kCornerHertz = 700;
   const Value lowest = log(1 + real(3, "lower_edge_hertz") / kCornerHertz);
   const Value step = (log(1 + real(4, "upper_edge_hertz") / kCornerHertz) - lowest) / (bands + 2);
-  const Value hertz = kCornerHertz * expm1(lowest + count(bands + 2) * step);
+  const Value hertz =
+      kCornerHertz * expm1(lowest + cast(call.builder.iota(bands + 2), DType::F64) * step);
   const Value edges = floor((length + 1) * hertz / real(2, "sample_rate"));
-  const Value left = slice(edges, 0, 0, bands);
-  const Value peak = slice(edges, 0, 1, bands);
-  const Value right = slice(edges, 0, 2, bands);
-  const Value bin = along(count(length / 2 + 1), 0, 2);
-  const Value slope =
-      where(bin < peak, (bin - left) / (peak - left), (right - bin) / (right - peak));
-  return where(equal(bin, peak), 1, where((bin > left) & (bin < right), slope, 0));
+  return triangles(edges, length / 2 + 1, call.node.output_types[0]);
 }
 
 using enum Form;
