@@ -32,10 +32,14 @@ std::shared_ptr<std::byte> allocate(std::size_t size) {
   }
   const auto counted = static_cast<std::int64_t>(size);
   check_total_bytes(bytes_held.load() + counted);
-  auto* start = static_cast<std::byte*>(::operator new (size, std::align_val_t{kAlignment}));
+  // Not an aligned allocation, for which malloc cannot reuse a freed block of the same size.
+  std::size_t space = size + kAlignment;
+  void* const block = ::operator new(space);
+  void* start = block;
   bytes_held += counted;
-  return {start, [counted](std::byte* block) {
-            ::operator delete (block, std::align_val_t{kAlignment});
+  return {static_cast<std::byte*>(std::align(kAlignment, size, start, space)),
+          [block, counted](std::byte*) {
+            ::operator delete(block);
             bytes_held -= counted;
           }};
 }
