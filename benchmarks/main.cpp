@@ -12,6 +12,7 @@
 #include "program/files.h"
 #include "program/npy.h"
 #include "program/onnx_format.h"
+#include "reference/interpreter.h"
 #include "reports/text.h"
 
 // Times programs on one backend. Nothing is timed before its outputs have passed the oracle.
@@ -202,6 +203,7 @@ int run_benchmarks(int argc, char** argv) {
 }  // namespace lockstep
 
 int main(int argc, char** argv) {
+  lockstep::reference::retain_freed_memory();  // as the lockstep program does
   // Google Benchmark would answer --help with its own options alone.
   if (argc != 2 || std::string_view(argv[1]) != "--help") benchmark::Initialize(&argc, argv);
   try {

@@ -22,10 +22,16 @@ void spread_free_elements(const Value& operand, Value& result) {
 
 void wrap_integers(Value& result) {
   if (size_of(result.dtype()) == sizeof(std::int64_t)) return;
-  for (std::int64_t& element : result.integers()) {
-    // Elements shared with an operand are in range already, and other threads may be reading them.
-    const std::int64_t wrapped = wrap_to(result.dtype(), element);
-    if (wrapped != element) element = wrapped;
+  const auto y = result.elements<std::uint64_t>();
+  const std::uint64_t lowest = lowest_of(result.dtype());
+  const std::uint64_t bits = highest_of(result.dtype()) - lowest;
+  // Elements shared with an operand are in range already, and other threads may be reading them.
+  if (!any_element(result.size(), [=](std::int64_t i) { return y[i] - lowest > bits; })) return;
+  if (result.dtype() == DType::Bool) {
+    for_each_element(result.size(), [=](std::int64_t i) { y[i] = y[i] != 0; });
+  } else {
+    for_each_element(result.size(),
+                     [=](std::int64_t i) { y[i] = ((y[i] - lowest) & bits) + lowest; });
   }
 }
 

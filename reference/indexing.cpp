@@ -7,6 +7,21 @@
 
 namespace lockstep::reference {
 
+std::vector<StridedAxis> merged_axes(const Shape& shape, const Shape& strides) {
+  std::vector<StridedAxis> axes;
+  axes.reserve(shape.size() + 2);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (!axes.empty() && axes.back().stride == shape[axis] * strides[axis]) {
+      axes.back() = {axes.back().size * shape[axis], strides[axis]};
+    } else {
+      axes.push_back({shape[axis], strides[axis]});
+    }
+  }
+  while (axes.size() < 2) axes.insert(axes.begin(), {1, 1});
+  return axes;
+}
+
 Shape index_of(std::int64_t flat, const Shape& shape) {
   Shape index(shape.size());
   for (std::size_t axis = shape.size(); axis-- > 0; flat /= shape[axis]) {
@@ -27,13 +42,14 @@ Lanes::Lanes(const Shape& shape, std::size_t begin, std::size_t end)
 Value strided(const Value& source, const Shape& shape, const Shape& strides, std::int64_t offset) {
   Value result = Value::uninitialized(source.dtype(), shape);
   if (result.size() == 0) return result;
-  const std::int64_t width = shape.empty() ? 1 : shape.back();
-  const std::int64_t step = width == 1 ? 1 : strides.back();
-  const Shape rows(shape.begin(), shape.end() - (shape.empty() ? 0 : 1));
-  for_each_index(rows, [&](const Shape& index, std::int64_t row) {
-    const std::int64_t start = offset + offset_of(index, strides);
-    if (step == 1) return result.copy(row * width, source, start, width);
-    for (std::int64_t i = 0; i < width; ++i) result.copy(row * width + i, source, start + i * step);
+  const std::vector<StridedAxis> axes = merged_axes(shape, strides);
+  for_each_move(axes, 0, offset,
+                [y = result.integers(), x = source.integers()](std::int64_t to, std::int64_t from) {
+                  y[to] = x[from];
+                });
+  if (!source.has_free()) return result;
+  for_each_move(axes, 0, offset, [&](std::int64_t to, std::int64_t from) {
+    result.set_free(to, source.is_free(from));
   });
   return result;
 }

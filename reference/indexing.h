@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -54,6 +55,44 @@ struct Lanes {
   std::int64_t length;
   std::int64_t inner;
 };
+
+struct StridedAxis {
+  std::int64_t size;
+  std::int64_t stride;
+};
+// Without axes of one element, and with neighbours that step evenly made one. At least two remain.
+std::vector<StridedAxis> merged_axes(const Shape& shape, const Shape& strides);
+
+// Calls move(to, from) for each element of merged axes, in no fixed order. `to` counts in row-major
+// order and `from` by the strides. Returns the next `to`.
+template <typename Move>
+std::int64_t for_each_move(std::span<const StridedAxis> axes, std::int64_t to, std::int64_t from,
+                           Move move) {
+  if (axes.size() > 2) {
+    for (std::int64_t i = 0; i < axes[0].size; ++i) {
+      to = for_each_move(axes.subspan(1), to, from + i * axes[0].stride, move);
+    }
+    return to;
+  }
+  const StridedAxis rows = axes[0];
+  const StridedAxis columns = axes[1];
+  // A transposition goes down strips one cache line wide, and so reads few lines at a time.
+  constexpr std::int64_t kLine = 8;
+  const std::int64_t strip = std::abs(columns.stride) < kLine ? columns.size : kLine;
+  for (std::int64_t first = 0; first < columns.size; first += strip) {
+    const std::int64_t end = std::min(first + strip, columns.size);
+    for (std::int64_t row = 0; row < rows.size; ++row) {
+      const std::int64_t row_to = to + row * columns.size;
+      const std::int64_t row_from = from + row * rows.stride;
+      if (columns.stride == 0) {
+        for (std::int64_t i = first; i < end; ++i) move(row_to + i, row_from);
+      } else {
+        for (std::int64_t i = first; i < end; ++i) move(row_to + i, row_from + i * columns.stride);
+      }
+    }
+  }
+  return to + rows.size * columns.size;
+}
 
 // result[index] = source[offset + index . strides]. Strides may be zero or negative, and the
 // caller keeps them in bounds.

@@ -70,8 +70,8 @@ Bindings run(const Program& program, const Bindings& inputs) {
 }
 
 void retain_freed_memory() {
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 128 << 20);
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, 512 << 20);
 }
 
 std::vector<std::string> operator_names() {

@@ -82,6 +82,17 @@ void accumulate_block(const Matrix& a, const Matrix& b, Term term, T* product) {
   }
 }
 
+// The same where `a` is one row, which is not worth packing `b` for.
+template <typename T, typename Term>
+void accumulate_row(const Matrix& a, const Matrix& b, Term term, T* product) {
+  for (std::int64_t k = 0; k < a.columns; ++k) {
+    const auto factor = static_cast<T>(term(a.at(0, k)));
+    for_each_element(b.columns, [=, row = b.data + k * b.row_stride](std::int64_t i) {
+      product[i] = std::fma(factor, static_cast<T>(term(row[i])), product[i]);
+    });
+  }
+}
+
 // product = term(addend) + term(a) * term(b), adding each element's terms in order.
 template <typename T, typename Term>
 void sum_products(const Matrix& a, const Matrix& b, const Matrix* addend, Term term, T* product) {
@@ -91,6 +102,7 @@ void sum_products(const Matrix& a, const Matrix& b, const Matrix* addend, Term t
       product[row * b.columns + column] = static_cast<T>(term(addend->at(row, column)));
     }
   }
+  if (a.rows == 1 && b.column_stride == 1) return accumulate_row(a, b, term, product);
   for (std::int64_t row = 0; row < a.rows; row += kBlockRows) {
     for (std::int64_t k = 0; k < a.columns; k += kBlockDepth) {
       accumulate_block(block(a, row, kBlockRows, k, kBlockDepth),

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reference/vector_loops.h"
+#include "reference/vectorized.h"
 
 namespace lockstep::reference {
 namespace {
@@ -16,15 +16,25 @@ std::uint64_t random_bits(std::uint64_t key, std::uint64_t counter) {
   return bits ^ (bits >> 31);
 }
 
+template <typename Test>
+bool any_real(const Value& value, Test test) {
+  const std::span<const double> x = value.reals();
+  return any_element(value.size(), [=](std::int64_t i) { return test(x[i]); });
+}
+
+template <typename Function>
+void replace_each(Value& value, Function function) {
+  const std::span<double> y = value.reals();
+  for_each_element(value.size(), [=](std::int64_t i) { y[i] = function(y[i]); });
+}
+
 void keep_in_range(Value& result) {
-  const FloatFormat& format = format_of(result.dtype());
-  const double largest = format.largest;
-  const double vanishing = format.smallest / 2;
-  if (!any_outside(result.reals(), vanishing, largest)) return;
-  for (double& y : result.reals()) {
-    const double magnitude = std::abs(y);
-    if (magnitude > largest || magnitude <= vanishing) y = round_to(result.dtype(), y);
-  }
+  const FloatFormat format = format_of(result.dtype());
+  const auto is_outside = [=](double y) {
+    return std::abs(y) > format.largest || (std::abs(y) <= format.smallest / 2 && y != 0);
+  };
+  if (!any_real(result, is_outside)) return;
+  replace_each(result, [=](double y) { return is_outside(y) ? format.rounded(y) : y; });
 }
 
 }  // namespace
@@ -36,47 +46,53 @@ Noise::Noise(const Perturbation& perturbation, std::uint64_t site, std::uint64_t
   if (perturbation.noise == Perturbation::Noise::Fresh) key_ = random_bits(key_, evaluation);
 }
 
-double Noise::factor(std::int64_t index) const {
-  const bool is_per_node = perturbation_.noise == Perturbation::Noise::PerNode;
-  const auto bits = static_cast<std::int64_t>(random_bits(key_, is_per_node ? 0 : index));
-  const double within_half = static_cast<double>(bits) * 0x1p-64;
-  return perturbation_.scale * (within_half + std::copysign(0.5, within_half));
+auto Noise::factors() const {
+  const std::int64_t index_mask = perturbation_.noise == Perturbation::Noise::PerNode ? 0 : -1;
+  return [index_mask, key = key_, scale = perturbation_.scale](std::int64_t index) {
+    const auto bits = static_cast<std::int64_t>(random_bits(key, index & index_mask));
+    const double within_half = static_cast<double>(bits) * 0x1p-64;
+    return scale * (within_half + std::copysign(0.5, within_half));
+  };
 }
 
 void Noise::add_noise(Value& result, Allowance allowance, std::span<const double> errors) const {
   const DType type = result.dtype();
-  const FloatFormat& format = format_of(type);
+  const FloatFormat format = format_of(type);
   const double working_unit = Arithmetic{type}.working_unit();
   // A half type's own library functions are a whole ULP out, not half of one.
   const double own_functions = is_half(type) && allowance.relative > 0 ? format.unit : 0;
   const double relative = allowance.relative * working_unit + own_functions;
   const double absolute = allowance.absolute * working_unit;
-  const std::span<double> elements = result.reals();
-  for (std::size_t i = 0; i < elements.size(); ++i) {
-    const double y = elements[i];
-    const double error = absolute + (errors.empty() ? 0 : errors[i]);
-    if (!std::isfinite(y)) continue;
-    if (!std::isfinite(error)) {
-      result.set_free(i);
-      continue;
-    }
-    if (error == 0 && (y == 0 || (relative == 0 && holds(type, y)))) continue;
-    if (perturbation_.snaps_to_zero && std::abs(y) <= error) {
-      elements[i] = std::copysign(0.0, y * factor(i));
-      continue;
-    }
+  const double snapping = perturbation_.snaps_to_zero ? 1 : kNaN;
+  const auto moved = [=](double y, double error, double factor) {
     // Below the normal range, the spacing of numbers stops shrinking.
     const double magnitude = std::max(std::abs(y), format.smallest_normal);
-    const double step = (error + (relative + format.unit) * magnitude) * factor(i);
-    const double moved = std::abs(y) + step;
-    elements[i] = std::copysign(1.0, y) * (error == 0 ? std::max(moved, 0.0) : moved);
+    const double distance = std::abs(y) + (error + (relative + format.unit) * magnitude) * factor;
+    const double noisy = std::copysign(1.0, y) * std::max(distance, error == 0 ? 0.0 : -kInfinity);
+    const double snapped = std::abs(y) <= snapping * error ? std::copysign(0.0, y * factor) : noisy;
+    const bool is_exact = error == 0 && (y == 0 || relative + std::abs(format.rounded(y) - y) == 0);
+    return is_exact || !std::isfinite(y) || !std::isfinite(error) ? y : snapped;
+  };
+  const std::span<double> y = result.reals();
+  const auto factor = factors();
+  if (errors.empty()) {
+    return for_each_element(result.size(),
+                            [=](std::int64_t i) { y[i] = moved(y[i], absolute, factor(i)); });
+  }
+  for_each_element(result.size(),
+                   [=](std::int64_t i) { y[i] = moved(y[i], absolute + errors[i], factor(i)); });
+  const bool is_unbounded =
+      any_element(result.size(), [=](std::int64_t i) { return !std::isfinite(errors[i]); });
+  for (std::int64_t i = 0; is_unbounded && i < result.size(); ++i) {
+    if (std::isfinite(y[i]) && !std::isfinite(errors[i])) result.set_free(i);
   }
 }
 
 void Noise::disturb(Value& result, Allowance allowance, std::span<const double> errors) const {
   if (perturbation_.scale != 0) add_noise(result, allowance, errors);
   if (perturbation_.rounds) {
-    for (double& y : result.reals()) y = round_to(result.dtype(), y);
+    replace_each(result,
+                 [format = format_of(result.dtype())](double y) { return format.rounded(y); });
   } else if (!chooses(perturbation_.ignores_range)) {
     keep_in_range(result);
   }
@@ -84,13 +100,11 @@ void Noise::disturb(Value& result, Allowance allowance, std::span<const double> 
 }
 
 void Noise::flip_zeros(Value& result) const {
-  if (perturbation_.scale == 0) return;
-  if (std::find(result.reals().begin(), result.reals().end(), 0.0) == result.reals().end()) return;
+  if (perturbation_.scale == 0 || !any_real(result, [](double y) { return y == 0; })) return;
   result = result.clone();
-  const std::span<double> elements = result.reals();
-  for (std::size_t i = 0; i < elements.size(); ++i) {
-    elements[i] = elements[i] == 0 ? std::copysign(0.0, factor(i)) : elements[i];
-  }
+  for_each_element(result.size(), [y = result.reals(), factor = factors()](std::int64_t i) {
+    y[i] = y[i] == 0 ? std::copysign(0.0, factor(i)) : y[i];
+  });
 }
 
 bool Noise::chooses(Perturbation::Choice choice) const {
@@ -109,12 +123,10 @@ bool Noise::picks(std::uint64_t number) const {
 
 Value without_subnormals(const Value& value) {
   const double smallest_normal = format_of(value.dtype()).smallest_normal;
-  const auto is_subnormal = [&](double x) { return x != 0 && std::abs(x) < smallest_normal; };
-  if (std::none_of(value.reals().begin(), value.reals().end(), is_subnormal)) return value;
+  const auto is_subnormal = [=](double x) { return x != 0 && std::abs(x) < smallest_normal; };
+  if (!any_real(value, is_subnormal)) return value;
   Value flushed = value.clone();
-  for (double& x : flushed.reals()) {
-    if (is_subnormal(x)) x = std::copysign(0.0, x);
-  }
+  replace_each(flushed, [=](double x) { return is_subnormal(x) ? std::copysign(0.0, x) : x; });
   return flushed;
 }
 

@@ -25,7 +25,8 @@ class Noise {
  private:
   bool chooses(Perturbation::Choice choice) const;
   bool picks(std::uint64_t number) const;
-  double factor(std::int64_t index) const;
+  // The signed random factor of each element, by its index.
+  auto factors() const;
   void add_noise(Value& result, Allowance allowance, std::span<const double> errors) const;
 
   const Perturbation& perturbation_;

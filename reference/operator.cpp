@@ -47,9 +47,15 @@ std::vector<std::int64_t> Call::integers(std::size_t index, std::string_view att
   return has_input(index) ? integers(index) : node.integers_or(attribute, {});
 }
 
+bool Call::is_nested() const { return execution_.schedule_.steps[site_].is_nested; }
+
 bool Call::alternative() {
   execution_.has_latitude_ = true;
   return execution_.noise_for(*this).takes_alternative();
+}
+
+bool Call::may_break_ties() {
+  return alternative() || execution_.perturbation_.alternatives == Perturbation::Choice::SomeTies;
 }
 
 bool Call::breaks_tie_otherwise() {

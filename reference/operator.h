@@ -93,11 +93,16 @@ class Call {
   // else nothing.
   std::vector<std::int64_t> integers(std::size_t index, std::string_view attribute);
 
+  // Whether the node is in the body of a loop or a branch.
+  bool is_nested() const;
+
   // Where the specification allows two results, return the second if this is true. It is false
   // for the reference's own value and true in some perturbed runs, so the oracle accepts both.
   bool alternative();
   // The same for a tie that rounding decides, which may fall differently from the node's last one.
   bool breaks_tie_otherwise();
+  // False if that is false for every tie, so that the operator need not look for any.
+  bool may_break_ties();
 
   // Of the first result's type, or of the type given.
   Arithmetic arithmetic() const { return arithmetic(output_type()); }

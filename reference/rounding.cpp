@@ -1,20 +1,11 @@
 #include "reference/rounding.h"
 
-#include <bit>
-
-#include "program/half.h"
-
 namespace lockstep::reference {
 namespace {
 
 int unused_bits(DType type) { return 64 - 8 * static_cast<int>(size_of(type)); }
 
 }  // namespace
-
-double round_to_half(DType type, double value) {
-  return type == DType::F16 ? f16_to_double(double_to_f16(value))
-                            : bf16_to_double(double_to_bf16(value));
-}
 
 std::int64_t wrap_to(DType type, std::int64_t value) {
   if (type == DType::Bool) return value != 0;
@@ -28,14 +19,6 @@ std::int64_t lowest_of(DType type) { return is_signed_integer(type) ? -highest_o
 
 std::int64_t highest_of(DType type) {
   return is_signed_integer(type) ? INT64_MAX >> unused_bits(type) : wrap_to(type, -1);
-}
-
-double lowest_bit(double value) {
-  if (value == 0) return std::numeric_limits<double>::infinity();
-  const double magnitude = std::abs(value);
-  const auto bits = std::bit_cast<std::uint64_t>(magnitude);
-  const bool is_power_of_two = (bits << 12) == 0;
-  return is_power_of_two ? magnitude : magnitude - std::bit_cast<double>(bits & (bits - 1));
 }
 
 double Arithmetic::sum_error(double count, double norm, double total, double serial_error) const {
@@ -64,18 +47,6 @@ bool Arithmetic::sums_exactly(double magnitude, double quantum) const {
          magnitude / quantum <= 1 / format.unit;
 }
 
-void Sum::track(double term) {
-  if (!std::isfinite(term)) return;
-  ++count_;
-  squares_ += term * term;
-  (term > 0 ? gains_ : losses_) += std::abs(term);
-  may_overflow_ = gains_ + losses_ > format_of(arithmetic_.working_type()).largest;
-  quantum_ = std::min(quantum_, lowest_bit(term));
-  serial_ += static_cast<float>(term);
-  // The worst so far, since the drift can cancel by luck in this order and not in another.
-  serial_error_ = std::max(serial_error_, std::abs(serial_ - total_));
-}
-
 double Sum::extreme_over(double divisor) const {
   const double quotient = shrunk_total_ / divisor / kShrink;
   // The terms of the other sign may overflow to the other infinity.
@@ -90,17 +61,28 @@ double Sum::error_as_result() const {
   if (count_ <= 1) return may_flush ? magnitude / 2 : 0;
   if (arithmetic_.sums_exactly(magnitude, quantum_)) return 0;
   const bool cancels = std::abs(value()) < magnitude;
-  if (may_overflow_ && cancels) return std::numeric_limits<double>::infinity();
+  if (may_overflow() && cancels) return std::numeric_limits<double>::infinity();
   // The squares of f64 terms can leave its range.
   const double norm = std::isnormal(squares_) ? std::sqrt(squares_) : magnitude;
   return arithmetic_.sum_error(count_, norm, total_, serial_error_);
 }
 
+void Sums::reset(std::int64_t count) {
+  if (arithmetic_.wants_error) return tracked_.assign(count, Sum(arithmetic_));
+  totals_.assign(count, 0);
+  shrunk_totals_.assign(count, 0);
+}
+
 void Product::add(double factor) {
-  int of_factor = 0;
-  int carry = 0;
-  fraction_ = std::frexp(fraction_ * std::frexp(factor, &of_factor), &carry);
-  exponent_ += of_factor + carry;
+  const double product = fraction_ * factor;
+  if (std::abs(product) > 0x1p-500 && std::abs(product) < 0x1p500) {
+    fraction_ = product;
+  } else {
+    int of_factor = 0;
+    int carry = 0;
+    fraction_ = std::frexp(fraction_ * std::frexp(factor, &of_factor), &carry);
+    exponent_ += of_factor + carry;
+  }
   if (arithmetic_.wants_error && factor != 0) track(std::abs(factor));
 }
 

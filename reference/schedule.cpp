@@ -37,6 +37,7 @@ class Scope {
       throw Unsupported(fmt::format("{}: the reference has no operator {}", node.place, node.op));
     }
     step.node = &node;
+    step.is_nested = outer_ != nullptr;
     step.op = &found->second;
     for (const std::string& name : node.inputs) {
       step.inputs.push_back(name.empty() ? Operand{} : read(name));

@@ -20,6 +20,7 @@ struct Block;
 struct Step {
   const Node* node = nullptr;
   const Operator* op = nullptr;
+  bool is_nested = false;
   std::vector<Operand> inputs;
   int first_output = 0;        // its results take consecutive slots
   std::vector<int> last_used;  // slots that nothing after it reads

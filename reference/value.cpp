@@ -3,11 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "program/errors.h"
 #include "program/half.h"
 #include "program/size_limits.h"
+#include "reference/vectorized.h"
 
 namespace lockstep::reference {
 namespace {
@@ -41,6 +43,12 @@ void with_stored_type(DType dtype, Visit&& visit) {
 template <typename Stored>
 using Word = std::conditional_t<std::is_floating_point_v<Stored>, double, std::int64_t>;
 
+template <typename From, typename To, typename Convert>
+void convert_each(std::span<const From> from, std::span<To> to, Convert convert) {
+  for_each_element(std::ssize(to),
+                   [=](std::int64_t i) { to[i] = static_cast<To>(convert(from[i])); });
+}
+
 Shape within_limit(DType dtype, Shape shape) {
   constexpr std::int64_t kMostElements = kMaxTensorBytes / sizeof(double);
   if (element_count(shape) <= kMostElements) return shape;
@@ -62,16 +70,16 @@ Value Value::uninitialized(DType dtype, Shape shape) {
 
 Value Value::from(const Tensor& tensor) {
   Value value = uninitialized(tensor.dtype(), tensor.shape());
-  if (is_half(tensor.dtype())) {
-    const auto bits = tensor.elements<std::uint16_t>();
-    std::transform(bits.begin(), bits.end(), value.reals().begin(),
-                   tensor.dtype() == DType::F16 ? f16_to_double : bf16_to_double);
-    return value;
+  const auto halves = tensor.elements<std::uint16_t>();
+  if (tensor.dtype() == DType::F16) {
+    convert_each(halves, value.reals(), [](std::uint16_t x) { return f16_to_double(x); });
+  } else if (tensor.dtype() == DType::BF16) {
+    convert_each(halves, value.reals(), [](std::uint16_t x) { return bf16_to_double(x); });
+  } else {
+    with_stored_type(tensor.dtype(), [&]<typename Stored>(Stored) {
+      convert_each(tensor.elements<Stored>(), value.elements<Word<Stored>>(), std::identity{});
+    });
   }
-  with_stored_type(tensor.dtype(), [&]<typename Stored>(Stored) {
-    std::copy_n(tensor.elements<Stored>().data(), tensor.size(),
-                value.elements<Word<Stored>>().data());
-  });
   return value;
 }
 
@@ -83,18 +91,28 @@ Value Value::of_integers(DType dtype, Shape shape, std::span<const std::int64_t>
 
 Tensor Value::to_tensor() const {
   Tensor tensor = Tensor::uninitialized(dtype_, shape());
-  if (is_half(dtype_)) {
-    std::transform(reals().begin(), reals().end(), tensor.elements<std::uint16_t>().begin(),
-                   dtype_ == DType::F16 ? double_to_f16 : double_to_bf16);
-    return tensor;
+  const auto halves = tensor.elements<std::uint16_t>();
+  if (dtype_ == DType::F16) {
+    convert_each(reals(), halves, [](double x) { return double_to_f16(x); });
+  } else if (dtype_ == DType::BF16) {
+    convert_each(reals(), halves, [](double x) { return double_to_bf16(x); });
+  } else {
+    with_stored_type(dtype_, [&]<typename Stored>(Stored) {
+      convert_each(elements<Word<Stored>>(), tensor.elements<Stored>(), std::identity{});
+    });
   }
-  with_stored_type(dtype_, [&]<typename Stored>(Stored) {
-    std::copy_n(elements<Word<Stored>>().data(), size(), tensor.elements<Stored>().data());
-  });
   return tensor;
 }
 
-void Value::copy(std::int64_t to, const Value& source, std::int64_t from, std::int64_t count) {
+Value Value::as_reals() const {
+  if (is_float()) return *this;
+  Value value = uninitialized(DType::F64, shape());
+  with_element_type(
+      dtype_, [&]<typename T>(T) { convert_each(elements<T>(), value.reals(), std::identity{}); });
+  return value;
+}
+
+void Value::copy_run(std::int64_t to, const Value& source, std::int64_t from, std::int64_t count) {
   if (count <= 0) return;
   std::memcpy(words_.bytes() + to * kWordSize, source.words_.bytes() + from * kWordSize,
               count * kWordSize);
@@ -114,6 +132,10 @@ void Value::set_free(std::int64_t index, bool free) {
     free_ = Tensor::zeros(DType::Bool, {size()});
   }
   free_.elements<std::uint8_t>()[index] = free;
+}
+
+void Value::set_run_free(std::int64_t first, std::int64_t count) {
+  for (std::int64_t i = first; i < first + count; ++i) set_free(i);
 }
 
 void Value::set_all_free() {

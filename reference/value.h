@@ -23,6 +23,8 @@ class Value {
   static Value of_integers(DType dtype, Shape shape, std::span<const std::int64_t> elements);
   // Rounds to the declared type.
   Tensor to_tensor() const;
+  // Itself if it holds floats. Otherwise number() of each element, as an f64 with none free.
+  Value as_reals() const;
 
   bool defined() const { return words_.defined(); }
   DType dtype() const { return dtype_; }
@@ -60,7 +62,20 @@ class Value {
     if (has_free() || source.has_free()) set_free(to, source.is_free(from));
   }
   // The same for `count` consecutive elements.
-  void copy(std::int64_t to, const Value& source, std::int64_t from, std::int64_t count);
+  void copy(std::int64_t to, const Value& source, std::int64_t from, std::int64_t count) {
+    count == 1 ? copy(to, source, from) : copy_run(to, source, from, count);
+  }
+  // Likewise, where element i of them comes from position(i).
+  template <typename Position>
+  void copy_each(std::int64_t to, const Value& source, std::int64_t count, Position position) {
+    std::byte* const words = words_.bytes() + to * kWordSize;
+    const std::byte* const source_words = source.words_.bytes();
+    for (std::int64_t i = 0; i < count; ++i) {
+      std::memcpy(words + i * kWordSize, source_words + position(i) * kWordSize, kWordSize);
+    }
+    if (!has_free() && !source.has_free()) return;
+    for (std::int64_t i = 0; i < count; ++i) set_free(to + i, source.is_free(position(i)));
+  }
 
   // May be true with no free element left, never the reverse.
   bool has_free() const { return free_.defined(); }
@@ -69,6 +84,7 @@ class Value {
   }
   bool any_free() const;
   void set_free(std::int64_t index, bool free = true);
+  void set_run_free(std::int64_t first, std::int64_t count);
   // These two leave other copies of the value as they are.
   void set_all_free();
   void set_shape_free();
@@ -81,6 +97,8 @@ class Value {
 
  private:
   static constexpr std::int64_t kWordSize = 8;
+
+  void copy_run(std::int64_t to, const Value& source, std::int64_t from, std::int64_t count);
 
   DType dtype_ = DType::F32;
   bool shape_is_free_ = false;

@@ -98,20 +98,6 @@ void exponentials(std::span<const double> x, double shift, double* y) {
   }
 }
 
-bool finds_outside(std::span<const double> x, double least, double greatest) {
-  const Doubles tag;
-  std::size_t i = 0;
-  for (; i + hn::Lanes(tag) <= x.size(); i += hn::Lanes(tag)) {
-    const auto magnitude = hn::Abs(hn::LoadU(tag, &x[i]));
-    const auto is_tiny =
-        hn::And(hn::Gt(magnitude, hn::Zero(tag)), hn::Le(magnitude, hn::Set(tag, least)));
-    if (!hn::AllFalse(tag, hn::Or(is_tiny, hn::Gt(magnitude, hn::Set(tag, greatest))))) return true;
-  }
-  return std::any_of(x.begin() + i, x.end(), [&](double element) {
-    return (element != 0 && std::abs(element) <= least) || std::abs(element) > greatest;
-  });
-}
-
 }  // namespace lockstep::reference::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -121,14 +107,9 @@ namespace lockstep::reference {
 HWY_EXPORT(accumulate_f64);
 HWY_EXPORT(accumulate_f32);
 HWY_EXPORT(exponentials);
-HWY_EXPORT(finds_outside);
 
 void shifted_exponentials(std::span<const double> x, double shift, double* y) {
   HWY_DYNAMIC_DISPATCH(exponentials)(x, shift, y);
-}
-
-bool any_outside(std::span<const double> x, double least, double greatest) {
-  return HWY_DYNAMIC_DISPATCH(finds_outside)(x, least, greatest);
 }
 
 void accumulate_tile(const double* a, const double* b, std::int64_t depth, double* tile,

@@ -20,7 +20,4 @@ void accumulate_tile(const float* a, const float* b, std::int64_t depth, float* 
 // y[i] = exp(x[i] - shift), to within 2 ULPs, where no x[i] is above `shift`.
 void shifted_exponentials(std::span<const double> x, double shift, double* y);
 
-// Whether an element other than zero has a magnitude outside (least, greatest].
-bool any_outside(std::span<const double> x, double least, double greatest);
-
 }  // namespace lockstep::reference

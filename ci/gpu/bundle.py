@@ -22,7 +22,7 @@ SOURCES = {
     "LICENSE": "LICENSE",
 }
 # NVIDIA's libraries load into the same process, and need the machine's own copies of these.
-SYSTEM_LIBRARY = re.compile(r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so")
+SYSTEM_LIBRARY = re.compile(r"lib(c|m|mvec|dl|rt|pthread|gcc_s|stdc\+\+)\.so")
 # In each file, and not in LD_LIBRARY_PATH, which would reach Python too. The last is for cuBLAS.
 SEARCH_PATH = "$ORIGIN/../lib/lockstep:$ORIGIN/../lockstep:/usr/local/cuda/lib64"
 

@@ -151,7 +151,7 @@ class Rehearsal(InScratch):
         for binary in [*self.bundle.glob("bin/*"), *self.bundle.glob("lib/lockstep/*")]:
             for line in subprocess.check_output(["ldd", binary], text=True).splitlines():
                 if "=>" in line and str(self.bundle) not in line:
-                    self.assertRegex(line, r"lib(c|m|gcc_s|stdc\+\+)\.so")
+                    self.assertRegex(line, r"lib(c|m|mvec|gcc_s|stdc\+\+)\.so")
         self.assertEqual(self.hardware("run"), 2)
         self.assertEqual(self.hardware("rehearse"), 0)
         with tarfile.open(self.scratch / "rehearsal.tar.gz") as archive:

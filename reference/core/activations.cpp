@@ -4,6 +4,7 @@
 
 #include "reference/core/elementwise.h"
 #include "reference/core/families.h"
+#include "reference/library_functions.h"
 
 namespace lockstep::reference {
 namespace {
@@ -20,31 +21,50 @@ struct Activation {
   double constant_error = 0;
 };
 
+// y[i] = function(x[i], part[i]), where `part` is what takes a library function to compute.
 template <typename Function>
-void activate(Call& call, Function function) {
+void activate(Call& call, const Value& part, Function function) {
   const Value& x = call.input(0);
   const double working_unit = call.arithmetic().working_unit();
   const double step_unit = half_unit(x.dtype());
-  Inexact y = call.inexact(x.shape());
-  for (std::int64_t i = 0; i < x.size(); ++i) {
-    Activation at = function(x.reals()[i]);
-    // x times a gate is NaN at -inf by its formula, and 0 in the limit.
-    if (x.reals()[i] == -kInfinity && std::isnan(at.value) && call.alternative()) at = {-0.0};
-    y.set(i, at.value,
-          at.library_error * working_unit + at.step_error * step_unit + at.constant_error);
+  const auto value = [=](double v, double its_part) { return function(v, its_part).value; };
+  const auto error = [=](double v, double its_part, double) {
+    const Activation at = function(v, its_part);
+    return at.library_error * working_unit + at.step_error * step_unit + at.constant_error;
+  };
+  Inexact y = with_errors(call, x, part, map<double>(call, x, part, value), error);
+  // x times a gate is NaN at -inf by its formula, and 0 in the limit.
+  const bool takes_limit = call.alternative();
+  for (std::int64_t i = 0; takes_limit && i < x.size(); ++i) {
+    if (x.reals()[i] == -kInfinity && std::isnan(y.value.reals()[i])) y.set(i, -0.0, 0);
   }
   call.output(std::move(y));
 }
 
-double logistic(double x) {
-  return x >= 0 ? 1 / (1 + std::exp(-x)) : std::exp(x) / (1 + std::exp(x));
+// y[i] = function(x[i])
+template <typename Function>
+void activate(Call& call, Function function) {
+  activate(call, call.input(0), [=](double x, double) { return function(x); });
 }
 
-double softplus_of(double x) { return (x > 0 ? x : 0) + std::log1p(std::exp(-std::abs(x))); }
+// exp(-|x|), which cannot overflow.
+Value decay_of(const Call& call, const Value& x) {
+  return of_each(call, Library::Exp, map<double>(call, x, [](double v) { return -std::abs(v); }));
+}
+
+Value logistic_of(const Call& call, const Value& x) {
+  return map<double>(call, x, decay_of(call, x),
+                     [](double v, double decay) { return (v >= 0 ? 1 : decay) / (1 + decay); });
+}
+
+Value softplus_of(const Call& call, const Value& x) {
+  return map<double>(call, x, of_each(call, Library::Log1p, decay_of(call, x)),
+                     [](double v, double excess) { return (v > 0 ? v : 0) + excess; });
+}
 
 // scale * (exp(x) - 1), for negative x.
-Activation exponential_tail(double scale, double x) {
-  const double y = scale * std::expm1(x);
+Activation exponential_tail(double scale, double expm1) {
+  const double y = scale * expm1;
   return {y, 4 * std::abs(scale), std::abs(scale) + 2 * std::abs(y)};
 }
 
@@ -66,14 +86,15 @@ double threshold(Call& call, std::string_view name) {
 
 void relu(Call& call) {
   with_element_type(call.output_type(), [&]<typename T>(T zero) {
-    call.output(map<T>(call, call.input(0), [&](T x) { return extreme(call, true, x, zero); }));
+    const Larger larger(call);
+    call.output(map<T>(call, call.input(0), [=](T x) { return larger(x, zero); }));
   });
 }
 
 void leaky_relu(Call& call) {
   const double alpha = call.node.real("alpha");
   const double rounding = holds(call.output_type(), alpha) ? 0 : 1;
-  activate(call, [&](double x) -> Activation {
+  activate(call, [=](double x) -> Activation {
     return x < 0 ? Activation{alpha * x, std::abs(alpha * x), rounding * std::abs(alpha * x)}
                  : Activation{x};
   });
@@ -86,24 +107,24 @@ void prelu(Call& call) {
   const Value slope = broadcast_to(
       is_per_channel ? aligned_at(call.input(1), 1, x.rank()) : call.input(1), x.shape());
   if (x.is_float()) {
-    Inexact y = call.inexact(x.shape());
-    for (std::int64_t i = 0; i < x.size(); ++i) {
-      const double v = x.reals()[i];
-      const double factor = v < 0 ? slope.reals()[i] : 1;
-      y.set(i, factor * v, std::abs(std::fma(factor, v, -(factor * v))));
-    }
-    return call.output(std::move(y));
+    Value y =
+        map<double>(call, x, slope, [](double v, double factor) { return v < 0 ? factor * v : v; });
+    return call.output(
+        with_errors(call, x, slope, std::move(y), [](double v, double factor, double product) {
+          return v < 0 ? std::abs(std::fma(factor, v, -product)) : 0;
+        }));
   }
   const bool is_signed = is_signed_integer(x.dtype());
-  call.output(map<std::uint64_t>(call, x, slope, [&](std::uint64_t v, std::uint64_t factor) {
+  call.output(map<std::uint64_t>(call, x, slope, [=](std::uint64_t v, std::uint64_t factor) {
     return is_signed && static_cast<std::int64_t>(v) < 0 ? factor * v : v;
   }));
 }
 
 void thresholded_relu(Call& call) {
   const double alpha = threshold(call, "alpha");
-  call.output(map<double>(call, call.input(0), [&](double x) {
-    return x > alpha || (std::isnan(x) && call.alternative()) ? x : 0;
+  const bool keeps_nan = call.alternative();
+  call.output(map<double>(call, call.input(0), [=](double x) {
+    return x > alpha || (std::isnan(x) && keeps_nan) ? x : 0;
   }));
 }
 
@@ -113,10 +134,10 @@ void shrink(Call& call) {
   // The function body casts the bias to the operand's type, and the text does not.
   if (!x.is_float() && bias != std::trunc(bias) && call.alternative()) bias = std::trunc(bias);
   const double lambda = threshold(call, "lambd");
-  const auto shrunk = [&](double v) { return v < -lambda ? v + bias : v > lambda ? v - bias : 0; };
+  const auto shrunk = [=](double v) { return v < -lambda ? v + bias : v > lambda ? v - bias : 0; };
   if (x.is_float()) {
-    return activate(call, [&](double v) -> Activation {
-      if (std::isnan(v) && call.alternative()) return {v};
+    return activate(call, [=, at_nan = call.alternative() ? kNaN : 0](double v) -> Activation {
+      if (std::isnan(v)) return {at_nan};
       const double y = shrunk(v);
       return y == 0 || y == v ? Activation{y} : Activation{y, std::abs(y), std::abs(bias)};
     });
@@ -132,39 +153,43 @@ void shrink(Call& call) {
 
 void elu(Call& call) {
   const double alpha = call.node.real("alpha");
-  activate(call, [&](double x) { return x < 0 ? exponential_tail(alpha, x) : Activation{x}; });
+  activate(call, of_each(call, Library::Expm1, call.input(0)), [=](double x, double expm1) {
+    return x < 0 ? exponential_tail(alpha, expm1) : Activation{x};
+  });
 }
 
 void selu(Call& call) {
   const double alpha = call.node.real("alpha");
   const double gamma = call.node.real("gamma");
-  activate(call, [&](double x) {
-    if (x <= 0) return exponential_tail(gamma * alpha, x);
+  activate(call, of_each(call, Library::Expm1, call.input(0)), [=](double x, double expm1) {
+    if (x <= 0) return exponential_tail(gamma * alpha, expm1);
     return Activation{gamma * x, std::abs(gamma * x), std::abs(gamma * x)};
   });
 }
 
 void celu(Call& call) {
   const double alpha = call.node.real("alpha");
-  activate(call, [&](double x) {
-    if (std::isnan(x) && call.alternative()) return Activation{0};
+  const double at_nan = call.alternative() ? 0 : kNaN;
+  const Value exponents = map<double>(call, call.input(0), [=](double x) { return x / alpha; });
+  activate(call, of_each(call, Library::Expm1, exponents), [=](double x, double expm1) {
+    if (std::isnan(x)) return Activation{at_nan};
     if (!(x < 0)) return Activation{x, 2 * x};  // the defining graph divides and multiplies
-    Activation y = exponential_tail(alpha, x / alpha);
+    Activation y = exponential_tail(alpha, expm1);
     if (alpha < 0) y.library_error += (8 + 4 * x / alpha) * std::abs(y.value);  // it grows
     return y;
   });
 }
 
 void sigmoid(Call& call) {
-  call.output(map<double>(call, call.input(0), logistic), Allowance::absolutely(3));
+  call.output(logistic_of(call, call.input(0)), Allowance::absolutely(3));
 }
 
 void hard_sigmoid(Call& call) {
   const double alpha = call.node.real("alpha");
   const double beta = call.node.real("beta");
-  activate(call, [&](double x) {
+  activate(call, [=, at_nan = call.alternative() ? 0 : kNaN](double x) {
     // A Min and a Max that drop a NaN leave either end, by their order.
-    if (std::isnan(x) && call.alternative()) return Activation{0, kInfinity};
+    if (std::isnan(x)) return Activation{at_nan, kInfinity};
     return ramp(alpha, beta, x);
   });
 }
@@ -179,8 +204,7 @@ void hard_swish(Call& call) {
 }
 
 void softplus(Call& call) {
-  activate(call, [](double x) -> Activation {
-    const double y = softplus_of(x);
+  activate(call, softplus_of(call, call.input(0)), [](double, double y) -> Activation {
     return {y, 4 * (1 + y), 1 + y};
   });
 }
@@ -193,24 +217,36 @@ void softsign(Call& call) {
 // Past this magnitude the gates of Gelu and Mish are 0 or 1 in every type.
 constexpr double kSaturated = 40;
 
+Value tanh_gate(const Call& call, const Value& x) {
+  const double root_two_over_pi = std::sqrt(2 / std::numbers::pi);
+  return logistic_of(call, map<double>(call, x, [=](double v) {
+                       return 2 * root_two_over_pi * (v + 0.044715 * v * v * v);
+                     }));
+}
+
+Value erf_gate(const Call& call, const Value& x) {
+  const Value scaled = map<double>(call, x, [](double v) { return -v / std::numbers::sqrt2; });
+  return map<double>(call, of_each(call, Library::Erfc, scaled),
+                     [](double erfc) { return erfc / 2; });
+}
+
 void gelu(Call& call) {
   const std::string approximate = call.node.text("approximate");
   const bool uses_tanh = approximate == "tanh";
   require(uses_tanh || approximate == "none", "approximate is none or tanh, not '{}'", approximate);
-  const double root_two_over_pi = std::sqrt(2 / std::numbers::pi);
-  activate(call, [&](double x) -> Activation {
-    const double gate = uses_tanh ? logistic(2 * root_two_over_pi * (x + 0.044715 * x * x * x))
-                                  : std::erfc(-x / std::numbers::sqrt2) / 2;
+  const Value gates = (uses_tanh ? tanh_gate : erf_gate)(call, call.input(0));
+  activate(call, gates, [](double x, double gate) -> Activation {
     const double y = x * gate;
     const double reach = std::min(std::abs(x), kSaturated);
-    return {y, 3 * std::max({1.0, y, reach / 2}), std::abs(y) + reach / 4,
-            0x1p-26 * std::min(x * x, 1.0) * (reach < 8)};
+    return {y, 3 * std::max(std::max(1.0, y), reach / 2), std::abs(y) + reach / 4,
+            0x1p-26 * std::min(x * x, 1.0) * (reach < 8 ? 1.0 : 0.0)};
   });
 }
 
 void mish(Call& call) {
-  activate(call, [](double x) -> Activation {
-    const double y = x * std::tanh(softplus_of(x));
+  const Value gates = of_each(call, Library::Tanh, softplus_of(call, call.input(0)));
+  activate(call, gates, [](double x, double gate) -> Activation {
+    const double y = x * gate;
     const double reach = std::min(std::abs(x), kSaturated);
     return {y, 8 * std::abs(y) + 4 * reach, 2 * std::abs(y) + reach};
   });
@@ -218,8 +254,9 @@ void mish(Call& call) {
 
 void swish(Call& call) {
   const double alpha = call.node.real("alpha");
-  activate(call, [&](double x) -> Activation {
-    const double y = x * logistic(alpha * x);
+  const Value scaled = map<double>(call, call.input(0), [=](double x) { return alpha * x; });
+  activate(call, logistic_of(call, scaled), [=](double x, double gate) -> Activation {
+    const double y = x * gate;
     const double steepness = alpha == 1 ? 0 : std::clamp(-alpha * x, 1.0, kSaturated);
     return {y, 3 * std::abs(x) + 4 * std::abs(y), (2 + 2 * steepness) * std::abs(y)};
   });
@@ -251,9 +288,9 @@ void clip(Call& call) {
   with_element_type(call.output_type(), [&]<typename T>(T) {
     const T low = clip_bound<T>(call, false);
     const T high = clip_bound<T>(call, true);
-    call.output(map<T>(call, call.input(0), [&](T x) {
-      return extreme(call, false, high, extreme(call, true, x, low));
-    }));
+    const Smaller smaller(call);
+    const Larger larger(call);
+    call.output(map<T>(call, call.input(0), [=](T x) { return smaller(high, larger(x, low)); }));
   });
 }
 

@@ -7,43 +7,60 @@
 namespace lockstep::reference {
 namespace {
 
-// An element as a double that rounds to a narrower float as the element itself would. A 64-bit
-// integer's lowest bits are folded into one, so that converting it does not round a first time.
-double without_double_rounding(const Value& x, std::int64_t i) {
-  const double number = x.number(i);
-  if (x.is_float() || std::abs(number) < 0x1p53) return number;
+// An integer as a double that rounds to a narrower float as the integer itself would. Its lowest
+// bits are folded into one, so that converting it does not round a first time.
+template <typename T>
+double without_double_rounding(T integer) {
+  const auto number = static_cast<double>(integer);
+  if (std::abs(number) < 0x1p53) return number;
   constexpr std::uint64_t kLowBits = 0x7ff;
-  const std::uint64_t bits = x.elements<std::uint64_t>()[i];
+  const auto bits = static_cast<std::uint64_t>(integer);
   const std::uint64_t magnitude = number < 0 ? -bits : bits;
   const std::uint64_t sticky = (magnitude & kLowBits) != 0 ? kLowBits + 1 : 0;
   return std::copysign(static_cast<double>((magnitude & ~kLowBits) | sticky), number);
 }
 
-double cast_to_float(Call& call, DType to, const Value& x, std::int64_t i) {
-  // Within one type nothing is converted, and a rounding that was skipped stays skipped.
-  if (to == DType::F64 || to == x.dtype()) return x.number(i);
-  const double number = without_double_rounding(x, i);
-  const double rounded = round_to(to, number);
-  if (!is_half(to) || std::isnan(number) || holds(DType::F32, number)) return rounded;
+Value rounded_to_result(Call& call, const Value& x) {
+  const FloatFormat format = format_of(call.output_type());
+  const auto directly = [=](double number) { return format.rounded(number); };
   // Most processors reach a half type only through f32.
-  const double through_f32 = round_to(to, round_to(DType::F32, number));
-  return through_f32 != rounded && call.alternative() ? through_f32 : rounded;
+  const auto through_f32 = [=](double number) { return directly(kF32Format.rounded(number)); };
+  const auto differs = [=, numbers = x.reals()](std::int64_t i) {
+    return std::abs(through_f32(numbers[i]) - directly(numbers[i])) > 0;
+  };
+  const bool rounds_twice =
+      is_half(call.output_type()) && any_element(x.size(), differs) && call.alternative();
+  return rounds_twice ? map<double>(call, x, through_f32) : map<double>(call, x, directly);
+}
+
+Value cast_to_float(Call& call, const Value& x) {
+  // Within one type nothing is converted, and a rounding that was skipped stays skipped.
+  if (call.output_type() == DType::F64 || call.output_type() == x.dtype()) {
+    return map<double>(call, x.as_reals(), [](double number) { return number; });
+  }
+  if (x.is_float()) return rounded_to_result(call, x);
+  const auto widened = [](auto integer) { return without_double_rounding(integer); };
+  return rounded_to_result(call, x.dtype() == DType::U64 ? map<std::uint64_t>(call, x, widened)
+                                                         : map<std::int64_t>(call, x, widened));
+}
+
+Value cast_to_integer(const Call& call, const Value& x) {
+  if (!x.is_float())
+    return map<std::int64_t>(call, x, [](std::int64_t integer) { return integer; });
+  if (call.output_type() == DType::Bool) {
+    return map<double>(call, x, [](double number) -> std::int64_t { return number != 0; });
+  }
+  const Truncation truncation(call.output_type());
+  Value y = map<double>(call, x, truncation);
+  free_where(y, [=, numbers = x.reals()](std::int64_t i) { return !truncation.fits(numbers[i]); });
+  return y;
 }
 
 // Cast and CastLike. Rounding is what they are for, so it is done here and takes no noise.
 void cast(Call& call) {
   const Value& x = call.input(0);
-  const DType to = call.output_type();
-  Value y = Value::uninitialized(to, x.shape());
-  for (std::int64_t i = 0; i < x.size(); ++i) {
-    if (is_float(to)) {
-      y.reals()[i] = cast_to_float(call, to, x, i);
-    } else if (!x.is_float()) {
-      y.integers()[i] = x.integers()[i];
-    } else {
-      const double number = x.reals()[i];
-      set_integer(y, i, to == DType::Bool ? number != 0 : truncate_to(to, number));
-    }
+  Value y = is_float(call.output_type()) ? cast_to_float(call, x) : cast_to_integer(call, x);
+  for (std::int64_t i = 0; x.has_free() && i < x.size(); ++i) {
     if (x.is_free(i)) y.set_free(i);
   }
   call.output(std::move(y));

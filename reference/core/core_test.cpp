@@ -1,9 +1,12 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
+#include <numeric>
 #include <thread>
 
 #include "program/errors.h"
+#include "program/half.h"
+#include "reference/indexing.h"
 #include "reference/interpreter.h"
 #include "reference/matrix.h"
 #include "reference/snippet.h"
@@ -205,6 +208,92 @@ TEST(VectorLoops, ExponentialsAgreeWithTheStandardLibrary) {
   for (std::size_t i = 0; i < x.size(); ++i) {
     ASSERT_NEAR(y[i], std::exp(x[i] - 3), 0x1p-51 * y[i]) << x[i];
   }
+}
+
+// Halfway between two neighbours, and just either side of it.
+TEST(FloatFormat, RoundsAsTheConversionsDo) {
+  const auto check = [](double low, double high) {
+    const double middle = low / 2 + high / 2;
+    for (const double x : {low, middle, std::nextafter(middle, 0), middle * (1 + 0x1p-52)}) {
+      if (std::isnan(x)) continue;
+      ASSERT_EQ(round_to(DType::F16, x), f16_to_double(double_to_f16(x))) << x;
+      ASSERT_EQ(round_to(DType::BF16, x), bf16_to_double(double_to_bf16(x))) << x;
+      ASSERT_EQ(round_to(DType::F32, x), static_cast<float>(x)) << x;
+      ASSERT_EQ(round_to(DType::F64, x), x);
+      ASSERT_EQ(std::signbit(round_to(DType::F16, x)), std::signbit(x));
+    }
+  };
+  for (std::uint16_t bits = 0; bits < 0xffff; ++bits) {
+    check(f16_to_double(bits), f16_to_double(bits + 1));
+    const auto single = static_cast<float>(bf16_to_double(bits));
+    check(single, bf16_to_double(bits + 1));
+    check(single, std::nextafter(single, INFINITY));
+  }
+  check(65504, 65536);
+  check(FLT_MAX, 0x1p128);
+  check(DBL_MAX, DBL_MAX);
+}
+
+// The program's result for a list of f32 numbers, before it is rounded.
+Value result_for(const std::string& node, const std::vector<double>& numbers) {
+  Program program = snippet::program("x = f32[1] 0; y = " + node);
+  program.graph.constants.begin()->second =
+      Tensor::from_doubles(DType::F32, {std::ssize(numbers)}, numbers);
+  return Interpreter(program).evaluate({}, 0).outputs[0];
+}
+
+TEST(VectorLoops, ALongTensorGivesWhatShortOnesDo) {
+  std::vector<double> numbers = {0, -0.0, 1, -1, INFINITY, -INFINITY, NAN, M_PI_2, M_PI, -M_PI_2};
+  for (double x = 1e-45; x < 3e38; x *= 1.23) numbers.insert(numbers.end(), {x, -x});
+  numbers.insert(numbers.begin(), 1.7);
+  numbers.push_back(1.7);
+  for (const std::string& op : snippet::split(
+           "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Log Sin Sinh Tan Tanh Celu Elu Gelu "
+           "HardSigmoid HardSwish Mish Relu Round Selu Shrink Sigmoid Sign Softplus Sqrt Swish",
+           ' ')) {
+    const Value all = result_for(op + "(x)", numbers);
+    ASSERT_THAT(all.reals().back(), testing::NanSensitiveDoubleNear(all.reals().front(), 0)) << op;
+    for (auto first = numbers.begin(); first + 15 <= numbers.end(); first += 15) {
+      const Value few = result_for(op + "(x)", {first, first + 15});
+      for (std::int64_t i = 0; i < few.size(); ++i) {
+        const double wanted = few.reals()[i];
+        const double actual = all.reals()[first - numbers.begin() + i];
+        const bool is_near = std::abs(actual - wanted) <= 0x1p-49 * std::abs(wanted);
+        const bool is_exact =
+            !std::isfinite(wanted) || first[i] == 0 || std::abs(first[i]) == INFINITY;
+        ASSERT_TRUE(std::isnan(wanted) ? std::isnan(actual)
+                                       : (actual == wanted || (is_near && !is_exact)) &&
+                                             std::signbit(actual) == std::signbit(wanted))
+            << op << " of " << first[i] << ": " << actual - wanted;
+        if (op == "Tanh" || op == "Sin" || op == "Cos" || op == "Erf" || op == "Sigmoid") {
+          ASSERT_FALSE(std::abs(actual) > 1) << op << " of " << first[i];
+        }
+      }
+    }
+  }
+}
+
+TEST(VectorLoops, ALoopOverALongTensorStillSettles) {
+  const std::string body = snippet::graph(
+      "body", "v",
+      "w = Cos(v); d = Sub(w, v); e = ReduceL1(d) \"keepdims\": 0; g = Cast(e) \"to\": 9", "g, w");
+  const Interpreter interpreter(snippet::program("x = f32[2000] 1; y = DoWhile(x)" + body));
+  EXPECT_LT(interpreter.evaluate({}, 1000).trips, 200);
+}
+
+RC_GTEST_PROP(Strided, AgreesWithAnIndexLoopAndCarriesFreeElements, ()) {
+  const auto rank = *rc::gen::inRange<std::size_t>(0, 5);
+  const auto shape = *rc::gen::container<Shape>(rank, rc::gen::element<std::int64_t>(1, 2, 3, 11));
+  const auto strides =
+      *rc::gen::container<Shape>(rank, rc::gen::element<std::int64_t>(-9, -1, 0, 1, 2, 3, 11, 22));
+  Value source(DType::I64, {2000});
+  std::iota(source.integers().begin(), source.integers().end(), 0);
+  source.set_free(1001);
+  const Value result = strided(source, shape, strides, 1000);
+  for_each_index(shape, [&](const Shape& index, std::int64_t flat) {
+    RC_ASSERT(result.integers()[flat] == 1000 + offset_of(index, strides));
+    RC_ASSERT(result.is_free(flat) == (result.integers()[flat] == 1001));
+  });
 }
 
 RC_GTEST_PROP(Sum, CoversAddingInReverseInF32, (const std::vector<short>& numerators)) {

@@ -27,21 +27,14 @@ Inexact unwritten(const Call& call, const Shape& shape) {
   return result;
 }
 
-std::optional<std::int64_t> truncate_to(DType type, double value) {
-  const double whole = std::trunc(value);
-  const auto highest = static_cast<std::uint64_t>(highest_of(type));
-  const double past_highest = 2 * static_cast<double>((highest >> 1) + 1);
-  if (!(whole >= static_cast<double>(lowest_of(type)) && whole < past_highest)) return std::nullopt;
-  if (whole < 0) return static_cast<std::int64_t>(whole);
-  return static_cast<std::int64_t>(static_cast<std::uint64_t>(whole));
-}
+Truncation::Truncation(DType type)
+    : lowest_(static_cast<double>(lowest_of(type))),
+      past_highest_(2 *
+                    static_cast<double>((static_cast<std::uint64_t>(highest_of(type)) >> 1) + 1)) {}
 
-// Multiplying by a rounded reciprocal is a correct division too.
-double division_error(const Arithmetic& arithmetic, double a, double b, double quotient) {
-  const DType working = arithmetic.working_type();
-  const bool is_exact = holds(arithmetic.type, quotient) && std::fma(quotient, b, -a) == 0 &&
-                        round_to(working, a * round_to(working, 1 / b)) == quotient;
-  return is_exact ? 0 : 3 * arithmetic.working_unit() * std::abs(quotient);
+std::optional<std::int64_t> truncate_to(DType type, double value) {
+  const Truncation truncation(type);
+  return truncation.fits(value) ? std::optional(truncation(value)) : std::nullopt;
 }
 
 }  // namespace lockstep::reference

@@ -22,9 +22,11 @@ void equal(Call& call) {
   if (!is_float(type)) return compare<std::equal_to<>>(call);
   const double nearness = 32 * call.arithmetic(type).working_unit() + 2 * half_unit(type);
   const auto [left, right] = broadcast_operands(call);
-  call.output(map<double>(call, left, right, [&](double a, double b) -> std::int64_t {
-    const bool is_near = std::abs(a - b) < nearness * std::abs(a);
-    return a == b || (is_near && !(holds(type, a) && holds(type, b)) && call.alternative());
+  const FloatFormat format = format_of(type);
+  const double reach = call.alternative() ? nearness : 0;
+  call.output(map<double>(call, left, right, [=](double a, double b) -> std::int64_t {
+    const bool is_near = std::abs(a - b) < reach * std::abs(a);
+    return a == b || (is_near && !(format.holds(a) && format.holds(b)));
   }));
 }
 
@@ -49,16 +51,13 @@ void bit_shift(Call& call) {
   const std::string direction = call.node.text("direction");
   const bool is_left = direction == "LEFT";
   require(is_left || direction == "RIGHT", "direction is LEFT or RIGHT, not '{}'", direction);
-  Value y = call.zeros(x.shape());
-  for (std::int64_t i = 0; i < y.size(); ++i) {
-    const std::uint64_t bits = x.elements<std::uint64_t>()[i];
-    const std::uint64_t amount = amounts.elements<std::uint64_t>()[i];
-    if (amount >= 8 * size_of(x.dtype())) {
-      y.set_free(i);
-    } else {
-      y.elements<std::uint64_t>()[i] = is_left ? bits << amount : bits >> amount;
-    }
-  }
+  const std::uint64_t width = 8 * size_of(x.dtype());
+  Value y = map<std::uint64_t>(call, x, amounts, [=](std::uint64_t bits, std::uint64_t amount) {
+    return amount >= width ? 0 : is_left ? bits << amount : bits >> amount;
+  });
+  free_where(y, [=, amount = amounts.elements<std::uint64_t>()](std::int64_t i) {
+    return amount[i] >= width;
+  });
   call.output(std::move(y));
 }
 
@@ -68,10 +67,10 @@ void is_nan(Call& call) {
 }
 
 void is_inf(Call& call) {
-  const bool negative = call.node.integer("detect_negative") != 0;
-  const bool positive = call.node.integer("detect_positive") != 0;
-  call.output(map<double>(call, call.input(0), [&](double x) -> std::int64_t {
-    return std::isinf(x) && (x < 0 ? negative : positive);
+  const double negative = call.node.integer("detect_negative") != 0 ? -kInfinity : kNaN;
+  const double positive = call.node.integer("detect_positive") != 0 ? kInfinity : kNaN;
+  call.output(map<double>(call, call.input(0), [=](double x) -> std::int64_t {
+    return x == negative || x == positive;
   }));
 }
 
@@ -82,9 +81,13 @@ void where(Call& call) {
   const Value if_true = broadcast_to(call.input(1), shape);
   const Value if_false = broadcast_to(call.input(2), shape);
   Value y = Value::uninitialized(if_true.dtype(), shape);
-  for (std::int64_t i = 0; i < y.size(); ++i) {
-    y.copy(i, condition.integers()[i] != 0 ? if_true : if_false, i);
-    if (condition.is_free(i)) y.set_free(i);
+  for_each_element(
+      y.size(), [to = y.integers(), picks = condition.integers(), a = if_true.integers(),
+                 b = if_false.integers()](std::int64_t i) { to[i] = picks[i] != 0 ? a[i] : b[i]; });
+  const bool has_free = condition.has_free() || if_true.has_free() || if_false.has_free();
+  for (std::int64_t i = 0; has_free && i < y.size(); ++i) {
+    y.set_free(
+        i, condition.is_free(i) || (condition.integers()[i] != 0 ? if_true : if_false).is_free(i));
   }
   call.output(std::move(y));
 }

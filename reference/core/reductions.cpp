@@ -38,11 +38,9 @@ Estimate real_l1(Reals row, const Arithmetic& arithmetic) {
 }
 
 Estimate real_sum_square(Reals row, const Arithmetic& arithmetic) {
-  bool squares_are_exact = true;
-  const Sum sum = sum_of(row, arithmetic, [&](double x) {
-    squares_are_exact =
-        squares_are_exact && holds(arithmetic.type, x * x) && std::fma(x, x, -(x * x)) == 0;
-    return x * x;
+  const Sum sum = sum_of(row, arithmetic, [](double x) { return x * x; });
+  const bool squares_are_exact = std::all_of(row.begin(), row.end(), [&](double x) {
+    return holds(arithmetic.type, x * x) && std::fma(x, x, -(x * x)) == 0;
   });
   return {sum.value(),
           sum.error_as_result() + (squares_are_exact ? 0 : arithmetic.unit() * sum.value())};
@@ -52,14 +50,15 @@ Estimate real_mean(Reals row, const Arithmetic& arithmetic) {
   const Sum sum = sum_of(row, arithmetic, std::identity{});
   const auto count = static_cast<double>(row.size());
   const double mean = sum.over(count);
-  return {mean, sum.error() / count + division_error(arithmetic, sum.value(), count, mean)};
+  return {mean,
+          sum.error() / count + division_error(Formats(arithmetic), sum.value(), count, mean)};
 }
 
 Estimate real_l2(Reals row, const Arithmetic& arithmetic) {
   const Estimate squares = real_sum_square(row, arithmetic);
   const auto scaled = [](double x, double y) { return std::hypot(x, y); };
   const bool fits_f64 = std::isnormal(squares.value) || std::isnan(squares.value);
-  const double norm = fits_f64 ? std::sqrt(squares.value) : fold(row, 0, scaled);
+  const double norm = fits_f64 ? std::sqrt(squares.value) : fold(row, 0.0, scaled);
   const FloatFormat& format = format_of(arithmetic.working_type());
   // Whether the squares leave the range depends on whether they are scaled first.
   if (squares.value > format.largest) return {norm, kInfinity};
@@ -180,19 +179,8 @@ void reduce(Call& call, RealReduction of_reals, IntegerReduction of_integers) {
   call.output(std::move(y));
 }
 
-// Where a row's largest or smallest element is. A NaN wins, and frees the result: what others
-// return depends on its position.
-template <typename T>
-std::int64_t position_of_extreme(std::span<const T> row, bool wants_largest, bool wants_last) {
-  std::int64_t best = 0;
-  for (std::int64_t i = 0; i < std::ssize(row); ++i) {
-    if (std::isnan(row[i])) return i;
-    if (row[i] == row[best] ? wants_last : (row[i] > row[best]) == wants_largest) best = i;
-  }
-  return best;
-}
-
-// Calls found(row, position, is_free) for each row, unless rows are empty.
+// Calls found(row, position, is_free) for each row, unless rows are empty. A NaN frees the result:
+// what others return depends on its position.
 template <typename Found>
 void find_extremes(const Rows& rows, bool wants_largest, bool wants_last, Found found) {
   if (rows.length() == 0) return;

@@ -67,7 +67,7 @@ Inexact Rows::restore(Inexact result) const {
 }
 
 void Rows::set_row_free(Value& result, std::int64_t index) const {
-  for (std::int64_t i = 0; i < length_; ++i) result.set_free(index * length_ + i);
+  result.set_run_free(index * length_, length_);
 }
 
 }  // namespace lockstep::reference

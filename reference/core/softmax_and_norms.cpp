@@ -18,15 +18,15 @@ void softmax_row(std::span<const double> x, bool is_log, const Arithmetic& arith
   sum.add_each({y, x.size()}, std::identity{});
   const double log_sum = std::log(sum.value());
   const double inverse = 1 / sum.value();
-  for (std::size_t i = 0; i < x.size(); ++i) {
+  for_each_element(std::ssize(x), [=](std::int64_t i) {
     y[i] = is_log ? x[i] - largest - log_sum : y[i] * inverse;
-  }
+  });
   if (error == nullptr) return;
 
-  const FloatFormat& working = format_of(arithmetic.working_type());
+  const FloatFormat working = format_of(arithmetic.working_type());
   const double step_unit = half_unit(arithmetic.type);
   const double shared = sum.error() * inverse + 8 * working.unit + step_unit;
-  for (std::size_t i = 0; i < x.size(); ++i) {
+  for_each_element(std::ssize(x), [=](std::int64_t i) {
     const double of_shift = (2 * working.unit + step_unit) * (largest - x[i]);
     if (is_log) {
       error[i] = shared + of_shift + (8 * working.unit + step_unit) * log_sum;
@@ -34,7 +34,7 @@ void softmax_row(std::span<const double> x, bool is_log, const Arithmetic& arith
       // Vector libraries stop following exp where it turns subnormal.
       error[i] = (shared + of_shift) * y[i] + working.smallest_normal / 2;
     }
-  }
+  });
 }
 
 void softmax(Call& call, bool is_log) {
@@ -132,7 +132,8 @@ void normalize(Call& call, bool centres) {
       const double centred_error = mean_error + unit_in * std::abs(elements[i]) +
                                    (relative_error + unit_out) * std::abs(elements[i] - mean);
       y.error[start + i] = centred_error * inverse * std::abs(scales[i]);
-      results[i] = own.overflowed((elements[i] - mean) * inverse * scales[i]) + biases[i];
+      results[i] =
+          format_of(own.type).overflowed((elements[i] - mean) * inverse * scales[i]) + biases[i];
     }
     if (!row_is_free && !scale.has_free() && !bias.has_free()) continue;
     for (std::int64_t i = 0; i < rows.length(); ++i) {

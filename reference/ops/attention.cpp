@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <tuple>
 
 #include "reference/ops/estimate.h"
 #include "reference/ops/families.h"
@@ -89,17 +88,14 @@ class Bias {
 void take_softmax(std::span<Estimate> row, const Arithmetic& arithmetic) {
   const bool is_masked = std::all_of(row.begin(), row.end(),
                                      [](const Estimate& each) { return each.value == -kInfinity; });
-  Estimates scores;
-  for (const Estimate& each : row) {
-    scores.push_back(Estimate(1, arithmetic) * each);  // rounds to the softmax's precision
-  }
+  Estimates scores(row.begin(), row.end());
+  for (Estimate& each : scores) each = Estimate(1, arithmetic) * each;  // rounds to its precision
   const Estimates weights = exponentials(below_largest(std::move(scores)));
   const Estimate total = sum_of(weights, arithmetic);
   for (std::size_t i = 0; i < row.size(); ++i) {
-    const std::optional<DType> type = row[i].type;
-    row[i] = is_masked ? unbounded(row[i]) : weights[i] / total;
-    row[i].type = type;
-    row[i] = row[i] * 1;  // and back
+    Estimate weight = is_masked ? unbounded(row[i]) : weights[i] / total;
+    weight.type = row[i].type;
+    row[i] = weight * 1;  // and back
   }
 }
 
@@ -113,9 +109,12 @@ template <typename Show>
 void to_weights(Call& call, const Bias& bias, std::int64_t head, std::int64_t keys,
                 Estimates& scores, Show show) {
   const auto add_bias = [&] {
-    for (std::int64_t i = 0; i < std::ssize(scores); ++i) {
-      const double addend = bias.at(head, i / keys, i % keys);
-      if (addend != 0) scores[i] = scores[i] + addend;
+    for (std::int64_t query = 0; query * keys < std::ssize(scores); ++query) {
+      for (std::int64_t key = 0; key < keys; ++key) {
+        const double addend = bias.at(head, query, key);
+        Estimate& score = scores[query * keys + key];
+        if (addend != 0) score = score + addend;
+      }
     }
   };
   const double cap = call.node.real("softcap");
@@ -222,23 +221,25 @@ void rotary_embedding(Call& call) {
   require_shape(sines, cosines.shape(), "sin_cache");
   const bool is_interleaved = call.node.integer("interleaved") != 0;
 
+  const Arithmetic arithmetic = call.arithmetic();
   HeadRows y(call, x.shape());
   for (std::int64_t row = 0; row * size < x.size(); ++row) {
     const std::int64_t token = row / length / x.dim(1) * length + row % length;
     const auto angles =
         call.has_input(3) ? position_in(call.input(3), token, cosines.dim(0)) : token;
-    Estimates head = estimates_of(x, row * size, size, call.arithmetic());
+    const double* const head = &x.reals()[row * size];
+    const std::int64_t start = y.start(row / length, row % length);
+    y.result.value.copy(start, x, row * size, size);
+    if (!angles) y.result.value.set_run_free(start, rotated);
     for (std::int64_t pair = 0; angles && pair < pairs; ++pair) {
-      Estimate& a = head[is_interleaved ? 2 * pair : pair];
-      Estimate& b = head[is_interleaved ? 2 * pair + 1 : pairs + pair];
+      const std::int64_t first = is_interleaved ? 2 * pair : pair;
+      const std::int64_t second = is_interleaved ? 2 * pair + 1 : pairs + pair;
+      const Estimate a(head[first], arithmetic);
+      const Estimate b(head[second], arithmetic);
       const double cosine = cosines.reals()[*angles * pairs + pair];
       const double sine = sines.reals()[*angles * pairs + pair];
-      std::tie(a, b) = std::pair(cosine * a - sine * b, sine * a + cosine * b);
-    }
-    const std::int64_t start = y.start(row / length, row % length);
-    for (std::int64_t i = 0; i < size; ++i) {
-      store(y.result, start + i, head[i]);
-      if (!angles && i < rotated) y.result.value.set_free(start + i);
+      store(y.result, start + first, cosine * a - sine * b);
+      store(y.result, start + second, sine * a + cosine * b);
     }
   }
   call.output(std::move(y.result));

@@ -160,12 +160,17 @@ void fold_plane(const Window& window, const double* columns, const double* error
                 const Arithmetic& arithmetic, std::int64_t plane, Inexact& y) {
   const std::int64_t size = window.count(&WindowAxis::input);
   const std::int64_t width = window.count(&WindowAxis::output);
-  std::vector<Sum> sums(size, Sum(arithmetic));
-  std::vector<double> inherited(size);
-  window.for_each_tap([&](std::int64_t tap, std::int64_t column, std::int64_t at) {
-    sums[at].add(columns[tap * width + column]);
-    if (errors != nullptr && std::isfinite(columns[tap * width + column]))
-      inherited[at] += errors[tap * width + column];
+  Sums sums(arithmetic);
+  sums.reset(size);
+  std::vector<double> inherited(errors == nullptr ? 0 : size);
+  window.for_each_run([&](const Window::Run& run) {
+    const std::int64_t start = run.tap * width + run.output;
+    sums.add_run(run.input, run.input_step, run.count,
+                 [=](std::int64_t i) { return columns[start + i]; });
+    for (std::int64_t i = 0; errors != nullptr && i < run.count; ++i) {
+      if (std::isfinite(columns[start + i]))
+        inherited[run.input + i * run.input_step] += errors[start + i];
+    }
   });
   for (std::int64_t at = 0; at < size; ++at) {
     y.set(plane * size + at, sums[at]);
@@ -245,9 +250,10 @@ Estimates deformed_column(const Call& call, const Window& window, std::int64_t i
   const std::int64_t taps = element_count(kernel);
   const std::int64_t groups = call.node.integer("offset_group");
   const auto rank = std::ssize(kernel);
-  Estimates column;
-  for (std::int64_t channel = 0; channel < x.dim(1); ++channel) {
-    const std::int64_t group = image * groups + channel / (x.dim(1) / groups);
+  const std::int64_t members = x.dim(1) / groups;
+  Estimates column(x.dim(1) * taps);
+  for (std::int64_t first = 0; first < x.dim(1); first += members) {
+    const std::int64_t group = image * groups + first / members;
     for_each_index(kernel, [&](const Shape& tap, std::int64_t flat) {
       const std::int64_t row = group * taps + flat;
       std::vector<Taps> axes;
@@ -258,8 +264,12 @@ Estimates deformed_column(const Call& call, const Window& window, std::int64_t i
         axes.push_back(within(filter_taps({}, offset + regular), axis.input, Border::Constant));
       }
       const double mask = call.has_input(4) ? call.input(4).reals()[row * width + at] : 1;
-      column.push_back(Estimate(mask, call.arithmetic()) *
-                       sample(x, image * x.dim(1) + channel, axes, arithmetic));
+      const Taps read = plane_taps(x, axes, arithmetic);
+      for (std::int64_t channel = first; channel < first + members; ++channel) {
+        column[channel * taps + flat] =
+            Estimate(mask, call.arithmetic()) *
+            sample(plane_of(x, image * x.dim(1) + channel), read, arithmetic);
+      }
     });
   }
   return column;

@@ -31,21 +31,6 @@ Estimate stepped(double value, std::optional<DType> type, double inherited,
   return result;
 }
 
-// The result moves with each operand at the slope given.
-Estimate combined(double value, const Estimate& left, double left_slope, const Estimate& right,
-                  double right_slope, Allowance allowance = Allowance::rounded()) {
-  const std::optional<DType> type = left.type ? left.type : right.type;
-  if (!type) return value;
-  // An operand that may be anything may be an infinity, or a zero.
-  if (!std::isfinite(value) && (std::isinf(left.error) || std::isinf(right.error)) &&
-      !std::isnan(left.value) && !std::isnan(right.value)) {
-    return unbounded(left.type ? left : right);
-  }
-  const double inherited =
-      std::hypot(scaled(left.error, left_slope), scaled(right.error, right_slope));
-  return stepped(value, type, inherited, allowance);
-}
-
 // What the errors of `a` add to each element of a * b.
 std::vector<double> inherited_errors(std::span<const Estimate> a, std::int64_t rows,
                                      const Matrix& b) {
@@ -54,9 +39,10 @@ std::vector<double> inherited_errors(std::span<const Estimate> a, std::int64_t r
   if (std::all_of(a.begin(), a.end(), is_exact)) return errors;
   std::vector<double> variances;
   for (const Estimate& each : a) variances.push_back(each.error * each.error);
-  std::vector<double> squares;
+  std::vector<double> squares(b.rows * b.columns);
   for (std::int64_t i = 0; i < b.rows; ++i) {
-    for (std::int64_t j = 0; j < b.columns; ++j) squares.push_back(b.at(i, j) * b.at(i, j));
+    for (std::int64_t j = 0; j < b.columns; ++j)
+      squares[i * b.columns + j] = b.at(i, j) * b.at(i, j);
   }
   multiply(Matrix::row_major(variances.data(), rows, b.rows),
            Matrix::row_major(squares.data(), b.rows, b.columns), {}, errors.data(), nullptr);
@@ -66,23 +52,16 @@ std::vector<double> inherited_errors(std::span<const Estimate> a, std::int64_t r
 
 }  // namespace
 
-Estimate operator+(const Estimate& left, const Estimate& right) {
-  return combined(left.value + right.value, left, 1, right, 1);
-}
-
-Estimate operator-(const Estimate& left, const Estimate& right) {
-  return combined(left.value - right.value, left, 1, right, 1);
-}
-
-Estimate operator*(const Estimate& left, const Estimate& right) {
-  return combined(left.value * right.value, left, right.value, right, left.value);
-}
-
-Estimate operator/(const Estimate& left, const Estimate& right) {
-  const double quotient = left.value / right.value;
-  const bool only_shifts = lowest_bit(right.value) == std::abs(right.value);
-  return combined(quotient, left, 1 / right.value, right, quotient / right.value,
-                  Allowance::roundings(only_shifts ? 0 : 3));
+Estimate with_error(double value, Estimate left, double left_slope, Estimate right,
+                    double right_slope, Allowance allowance) {
+  // An operand that may be anything may be an infinity, or a zero.
+  if (!std::isfinite(value) && (std::isinf(left.error) || std::isinf(right.error)) &&
+      !std::isnan(left.value) && !std::isnan(right.value)) {
+    return unbounded(left.type ? left : right);
+  }
+  const double inherited =
+      std::hypot(scaled(left.error, left_slope), scaled(right.error, right_slope));
+  return stepped(value, left.type ? left.type : right.type, inherited, allowance);
 }
 
 Estimate function_result(const Estimate& argument, double result, double below, double above,
@@ -93,19 +72,22 @@ Estimate function_result(const Estimate& argument, double result, double below, 
   return stepped(result, argument.type, inherited, allowance);
 }
 
+Estimate Total::with_error() const {
+  if (std::isinf(sum_.value()) && (std::isinf(inherited_) || are_finite_))
+    return unbounded({0, arithmetic_});
+  return stepped(sum_.value(), arithmetic_.type, std::hypot(inherited_, sum_.error()));
+}
+
 Estimate sum_of(std::span<const Estimate> terms, const Arithmetic& arithmetic) {
-  Sum sum(arithmetic);
-  double inherited = 0;
-  for (const Estimate& term : terms) {
-    sum.add(term.value);
-    if (term.error > 0) inherited = std::hypot(inherited, term.error);
-  }
-  if (!arithmetic.wants_error) return sum.value();
-  const auto is_finite = [](const Estimate& term) { return std::isfinite(term.value); };
-  if (std::isinf(sum.value()) &&
-      (std::isinf(inherited) || std::all_of(terms.begin(), terms.end(), is_finite)))
-    return unbounded({0, arithmetic});
-  return stepped(sum.value(), arithmetic.type, std::hypot(inherited, sum.error()));
+  Total total(arithmetic);
+  for (const Estimate& term : terms) total.add(term);
+  return total.result();
+}
+
+std::vector<double> values_of(std::span<const Estimate> estimates) {
+  std::vector<double> values(estimates.size());
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = estimates[i].value;
+  return values;
 }
 
 Estimates below_largest(Estimates scores) {
@@ -122,8 +104,7 @@ Estimates exponentials(Estimates exponents) {
 
 Estimates matrix_product(std::span<const Estimate> a, std::int64_t rows, const Matrix& b,
                          const Arithmetic& arithmetic) {
-  std::vector<double> values;
-  for (const Estimate& each : a) values.push_back(each.value);
+  const std::vector<double> values = values_of(a);
   std::vector<double> product(scratch_count({rows, b.columns}));
   std::vector<double> errors(arithmetic.wants_error ? product.size() : 0);
   multiply(Matrix::row_major(values.data(), rows, b.rows), b, arithmetic, product.data(),
@@ -139,11 +120,8 @@ Estimates matrix_product(std::span<const Estimate> a, std::int64_t rows, const M
 
 Estimates estimates_of(const Value& value, std::int64_t start, std::int64_t count,
                        const Arithmetic& arithmetic) {
-  Estimates estimates;
-  estimates.reserve(count);
-  for (std::int64_t i = 0; i < count; ++i) {
-    estimates.emplace_back(value.number(start + i), arithmetic);
-  }
+  Estimates estimates(count, {0, arithmetic});
+  for (std::int64_t i = 0; i < count; ++i) estimates[i].value = value.number(start + i);
   return estimates;
 }
 

@@ -37,10 +37,30 @@ inline Estimate unbounded(Estimate number) {
   return number;
 }
 
-Estimate operator+(const Estimate& left, const Estimate& right);
-Estimate operator-(const Estimate& left, const Estimate& right);
-Estimate operator*(const Estimate& left, const Estimate& right);
-Estimate operator/(const Estimate& left, const Estimate& right);
+// A step's result, which moves with each operand at the slope given. One operand keeps an error.
+Estimate with_error(double value, Estimate left, double left_slope, Estimate right,
+                    double right_slope, Allowance allowance = Allowance::rounded());
+
+inline Estimate operator+(const Estimate& left, const Estimate& right) {
+  const double sum = left.value + right.value;
+  return left.type || right.type ? with_error(sum, left, 1, right, 1) : sum;
+}
+inline Estimate operator-(const Estimate& left, const Estimate& right) {
+  const double difference = left.value - right.value;
+  return left.type || right.type ? with_error(difference, left, 1, right, 1) : difference;
+}
+inline Estimate operator*(const Estimate& left, const Estimate& right) {
+  const double product = left.value * right.value;
+  return left.type || right.type ? with_error(product, left, right.value, right, left.value)
+                                 : product;
+}
+inline Estimate operator/(const Estimate& left, const Estimate& right) {
+  const double quotient = left.value / right.value;
+  if (!left.type && !right.type) return quotient;
+  const bool only_shifts = lowest_bit(right.value) == std::abs(right.value);
+  return with_error(quotient, left, 1 / right.value, right, quotient / right.value,
+                    Allowance::roundings(only_shifts ? 0 : 3));
+}
 
 // `below` and `above` are the function's values at the ends of the argument's error.
 Estimate function_result(const Estimate& argument, double result, double below, double above,
@@ -50,12 +70,36 @@ template <typename Function>
 Estimate apply(Function function, const Estimate& x,
                Allowance allowance = Allowance::library_function()) {
   const double result = function(x.value);
+  if (!x.type) return result;
   if (x.error == 0) return function_result(x, result, result, result, allowance);
   return function_result(x, result, function(x.value - x.error), function(x.value + x.error),
                          allowance);
 }
 
+// A sum of estimates, in any order.
+class Total {
+ public:
+  explicit Total(const Arithmetic& arithmetic) : arithmetic_(arithmetic), sum_(arithmetic) {}
+
+  void add(const Estimate& term) {
+    sum_.add(term.value);
+    if (!arithmetic_.wants_error) return;
+    are_finite_ = are_finite_ && std::isfinite(term.value);
+    if (term.error > 0) inherited_ = std::hypot(inherited_, term.error);
+  }
+  Estimate result() const { return arithmetic_.wants_error ? with_error() : sum_.value(); }
+
+ private:
+  Estimate with_error() const;
+
+  Arithmetic arithmetic_;
+  Sum sum_;
+  double inherited_ = 0;
+  bool are_finite_ = true;
+};
+
 Estimate sum_of(std::span<const Estimate> terms, const Arithmetic& arithmetic);
+std::vector<double> values_of(std::span<const Estimate> estimates);
 // Each less the largest, and their exponentials: the first steps of a softmax.
 Estimates below_largest(Estimates scores);
 Estimates exponentials(Estimates exponents);

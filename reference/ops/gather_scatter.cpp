@@ -13,6 +13,18 @@ namespace {
 // Where each block of `block` consecutive elements lies in the data, or kOutside if its index is
 // free or out of range. A gather reads the blocks and a scatter writes them.
 struct Blocks {
+  bool are_inside() const {
+    return std::find(starts.begin(), starts.end(), kOutside) == starts.end();
+  }
+  // Calls visit(position in the data, position among the blocks) for each element, in order.
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    std::int64_t among = 0;
+    for (const std::int64_t start : starts) {
+      for (std::int64_t i = 0; i < block; ++i) visit(start + i, among++);
+    }
+  }
+
   Shape shape;  // of all the blocks together
   std::int64_t block = 1;
   std::vector<std::int64_t> starts;
@@ -27,11 +39,14 @@ Blocks element_blocks(const Value& data, const Value& indices, std::int64_t give
   }
   Shape strides = row_major_strides(data.shape());
   const std::int64_t stride = std::exchange(strides[axis], 0);
-  Blocks blocks{.shape = indices.shape()};
-  for_each_index(indices.shape(), [&](const Shape& index, std::int64_t flat) {
-    const auto position = position_in(indices, flat, data.shape()[axis]);
-    blocks.starts.push_back(position ? offset_of(index, strides) + *position * stride : kOutside);
-  });
+  const std::int64_t length = data.shape()[axis];
+  Blocks blocks{indices.shape(), 1, std::vector<std::int64_t>(indices.size())};
+  if (indices.size() == 0) return blocks;
+  for_each_move(merged_axes(indices.shape(), strides), 0, 0,
+                [&](std::int64_t at, std::int64_t lane) {
+                  const auto position = position_in(indices, at, length);
+                  blocks.starts[at] = position ? lane + *position * stride : kOutside;
+                });
   return blocks;
 }
 
@@ -65,14 +80,19 @@ Blocks tuple_blocks(const Value& data, const Value& indices, std::int64_t batch_
 }
 
 void output_gathered(Call& call, const Blocks& blocks) {
-  Value result = call.zeros(blocks.shape);
+  const Value& data = call.input(0);
+  const bool are_inside = blocks.are_inside();
+  Value result =
+      are_inside ? Value::uninitialized(data.dtype(), blocks.shape) : call.zeros(blocks.shape);
+  if (are_inside && blocks.block == 1) {
+    result.copy_each(0, data, result.size(),
+                     [starts = blocks.starts.data()](std::int64_t i) { return starts[i]; });
+    return call.output(std::move(result));
+  }
   std::int64_t to = 0;
   for (const std::int64_t start : blocks.starts) {
-    if (start != kOutside) {
-      result.copy(to, call.input(0), start, blocks.block);
-    } else {
-      for (std::int64_t i = 0; i < blocks.block; ++i) result.set_free(to + i);
-    }
+    start == kOutside ? result.set_run_free(to, blocks.block)
+                      : result.copy(to, data, start, blocks.block);
     to += blocks.block;
   }
   call.output(std::move(result));
@@ -86,6 +106,7 @@ void gather(Call& call) {
   Blocks blocks{joined({axes_between(shape, 0, axis), indices.shape(), axes_from(shape, axis + 1)}),
                 lanes.inner};
   const std::int64_t outer_count = scratch_count(blocks.shape) == 0 ? 0 : lanes.outer;
+  blocks.starts.reserve(outer_count * indices.size());
   for (std::int64_t outer = 0; outer < outer_count; ++outer) {
     for (std::int64_t i = 0; i < indices.size(); ++i) {
       const auto row = position_in(indices, i, lanes.length);
@@ -109,14 +130,13 @@ enum class Reduction : std::uint8_t { None, Add, Mul, Max, Min };
 // The order of updates is open, so two that differ leave the element free.
 Value replaced(Value result, const Value& updates, const Blocks& blocks) {
   std::vector<bool> written(result.size());
-  for (std::int64_t from = 0; from < updates.size(); ++from) {
-    const std::int64_t to = blocks.starts[from / blocks.block] + from % blocks.block;
+  blocks.for_each([&](std::int64_t to, std::int64_t from) {
     const bool clashes =
         written[to] && (result.is_free(to) || result.integers()[to] != updates.integers()[from]);
     result.copy(to, updates, from);
     if (clashes) result.set_free(to);
     written[to] = true;
-  }
+  });
   return result;
 }
 
@@ -165,31 +185,30 @@ Estimate reduced(Call& call, Reduction reduction, const std::vector<double>& ter
 
 void output_reduced(Call& call, const Value& updates, const Blocks& blocks, Reduction reduction) {
   const Value& data = call.input(0);
-  std::vector<std::pair<std::int64_t, std::int64_t>> moves;
-  for (std::int64_t from = 0; from < updates.size(); ++from) {
-    moves.emplace_back(blocks.starts[from / blocks.block] + from % blocks.block, from);
-  }
   Value result = data.clone();
   with_element_type(data.dtype(), [&]<typename T>(T) {
-    for (const auto& [to, from] : moves) {
+    blocks.for_each([&](std::int64_t to, std::int64_t from) {
       T& element = result.elements<T>()[to];
       element = combined(call, reduction, element, updates.elements<T>()[from]);
       // What an extreme makes of a NaN depends on the order.
       const bool is_open = reduction >= Reduction::Max && std::isnan(element);
       if (is_open || updates.is_free(from)) result.set_free(to);
-    }
+    });
   });
   if (!data.is_float() || reduction == Reduction::Max || reduction == Reduction::Min) {
     return call.output(std::move(result));
   }
 
-  Inexact inexact = call.inexact(data.shape());
-  inexact.value = std::move(result);
+  Inexact inexact{std::move(result)};
+  inexact.error.resize(call.arithmetic().wants_error ? data.size() : 0);
   // An infinity or a NaN may be due to this order alone.
-  const auto is_finite = [&](const auto& move) {
-    return std::isfinite(inexact.value.reals()[move.first]);
-  };
-  if (!inexact.error.empty() || !std::all_of(moves.begin(), moves.end(), is_finite)) {
+  bool is_finite = true;
+  blocks.for_each([&](std::int64_t to, std::int64_t) {
+    is_finite &= std::isfinite(inexact.value.reals()[to]);
+  });
+  if (!inexact.error.empty() || !is_finite) {
+    std::vector<std::pair<std::int64_t, std::int64_t>> moves;
+    blocks.for_each([&](std::int64_t to, std::int64_t from) { moves.emplace_back(to, from); });
     std::sort(moves.begin(), moves.end());
     for (auto move = moves.begin(); move != moves.end();) {
       const std::int64_t to = move->first;
@@ -206,7 +225,7 @@ void output_reduced(Call& call, const Value& updates, const Blocks& blocks, Redu
 void output_scattered(Call& call, Value data, const Value& updates, const Blocks& blocks,
                       Reduction reduction = Reduction::None) {
   require_shape(updates, blocks.shape, "updates");
-  if (std::count(blocks.starts.begin(), blocks.starts.end(), kOutside) > 0) {
+  if (!blocks.are_inside()) {
     data.set_all_free();  // such a write may land anywhere
     call.output(std::move(data));
   } else if (reduction == Reduction::None) {

@@ -44,12 +44,15 @@ void float_range(Call& call) {
       either_side(call, steps, is_exact_count ? 0 : 2 * format_of(type).unit * std::abs(steps),
                   [](double x) { return std::max(std::ceil(x), 0.0); });
   Inexact result = call.inexact({checked_size(count)});
+  for_each_element(result.value.size(), [=, y = result.value.reals()](std::int64_t i) {
+    y[i] = start + static_cast<double>(i) * delta;
+  });
   double added = start;
-  for (std::int64_t i = 0; i < result.value.size(); ++i) {
+  for (std::size_t i = 0; i < result.error.size(); ++i) {
     const double offset = static_cast<double>(i) * delta;
     const bool is_exact = std::abs(offset) * format_of(type).unit < lowest_bit(delta) / 2;
     const double product_error = is_exact ? 0 : format_of(type).unit * std::abs(offset);
-    result.set(i, start + offset, std::max(product_error, std::abs(added - (start + offset))));
+    result.error[i] = std::max(product_error, std::abs(added - (start + offset)));
     added = round_to(type, added + delta);
   }
   call.output(std::move(result));
@@ -65,9 +68,10 @@ void eye_like(Call& call) {
   const std::int64_t k = call.node.integer("k");
   const Value one = Value::from(Tensor::from_integers(call.output_type(), {}, Shape{1}));
   Value result = call.zeros(call.input(0).shape());
-  for_each_index(result.shape(), [&](const Shape& index, std::int64_t flat) {
-    if (index[1] - index[0] == k) result.copy(flat, one, 0);
-  });
+  const std::int64_t width = result.dim(1);
+  for (std::int64_t row = 0; row * width < result.size(); ++row) {
+    if (k >= -row && k < width - row) result.copy(row * width + row + k, one, 0);
+  }
   call.output(std::move(result));
 }
 
@@ -79,17 +83,17 @@ void one_hot(Call& call) {
   const std::size_t axis = normalize_axis(call.node.integer("axis"), indices.rank() + 1);
   const Shape shape =
       joined({axes_between(indices.shape(), 0, axis), {depth}, axes_from(indices.shape(), axis)});
-  Value result = call.zeros(shape);
+  Value result = strided(off_and_on, shape, Shape(shape.size(), 0));
   const Lanes lanes(shape, axis);
   for (std::int64_t lane = 0; lane < indices.size(); ++lane) {
     double hot = std::trunc(indices.number(lane));
     const bool is_undefined = indices.is_free(lane) || !std::isfinite(hot);
     if (hot < 0 && call.node.version >= 11) hot += static_cast<double>(depth);
-    for (std::int64_t i = 0; i < depth; ++i) {
-      const std::int64_t flat = lanes.start(lane) + i * lanes.inner;
-      result.copy(flat, off_and_on, static_cast<double>(i) == hot ? 1 : 0);
-      if (is_undefined) result.set_free(flat);
+    const auto at = [&](std::int64_t i) { return lanes.start(lane) + i * lanes.inner; };
+    if (hot >= 0 && hot < static_cast<double>(depth)) {
+      result.copy(at(static_cast<std::int64_t>(hot)), off_and_on, 1);
     }
+    for (std::int64_t i = 0; is_undefined && i < depth; ++i) result.set_free(at(i));
   }
   call.output(std::move(result));
 }

@@ -44,18 +44,8 @@ Taps within(Taps taps, std::int64_t size, Border border) {
   return taps;
 }
 
-Estimate weighted(const Estimate& weight, const Estimate& element) {
-  if (std::isinf(element.value) || (std::isnan(element.value) && weight.value == 0))
-    return unbounded(weight);
-  Estimate term = weight * element;
-  if (term.type && std::isfinite(element.value) && is_hazardous(element.value, *term.type))
-    term.error = kInfinity;
-  return term;
-}
-
-Estimates sample_terms(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,
-                       const Arithmetic& arithmetic) {
-  Taps product = {{plane, Estimate(1, arithmetic)}};
+Taps plane_taps(const Value& image, const std::vector<Taps>& axes, const Arithmetic& arithmetic) {
+  Taps product = {{0, Estimate(1, arithmetic)}};
   std::size_t axis = image.rank() - axes.size();
   for (const Taps& taps : axes) {
     const std::int64_t size = image.shape()[axis++];
@@ -63,19 +53,25 @@ Estimates sample_terms(const Value& image, std::int64_t plane, const std::vector
     next.reserve(scratch_count({std::ssize(product), std::ssize(taps)}));
     for (const Tap& outer : product) {
       for (const Tap& tap : taps) {
-        next.push_back({outer.index * size + tap.index, outer.weight * tap.weight});
+        next.push_back({outer.index * size + tap.index,
+                        outer.weight * (arithmetic.wants_error ? tap.weight : tap.weight.value)});
       }
     }
     product = std::move(next);
   }
-  Estimates terms;
-  for (const Tap& tap : product) terms.push_back(weighted(tap.weight, image.number(tap.index)));
-  return terms;
+  return product;
 }
 
-Estimate sample(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,
-                const Arithmetic& arithmetic) {
-  return sum_of(sample_terms(image, plane, axes, arithmetic), arithmetic);
+Estimate sample(const double* plane, const Taps& taps, const Arithmetic& arithmetic) {
+  Total total(arithmetic);
+  for (const Tap& tap : taps) total.add(weighted(tap.weight, plane[tap.index]));
+  return total.result();
+}
+
+const double* plane_of(const Value& image, std::int64_t plane) {
+  const std::int64_t size =
+      image.size() == 0 ? 0 : image.size() / (image.shape()[0] * image.shape()[1]);
+  return image.reals().data() + plane * size;
 }
 
 }  // namespace lockstep::reference

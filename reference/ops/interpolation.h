@@ -42,11 +42,19 @@ inline bool is_hazardous(double element, DType type) {
 // One term of a sample. An element with no weight may or may not be read, and a + t * (b - a) turns
 // an infinity into NaN, so such terms are unbounded. So are those near the end of the range, since
 // the axes may be taken in any order.
-Estimate weighted(const Estimate& weight, const Estimate& element);
-// The terms of a sample from one plane of `image`, whose last axes have the taps given.
-Estimates sample_terms(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,
-                       const Arithmetic& arithmetic);
-Estimate sample(const Value& image, std::int64_t plane, const std::vector<Taps>& axes,
-                const Arithmetic& arithmetic);
+inline Estimate weighted(const Estimate& weight, const Estimate& element) {
+  if (std::isinf(element.value) || (std::isnan(element.value) && weight.value == 0))
+    return unbounded(weight);
+  Estimate term = weight * element;
+  if (term.type && std::isfinite(element.value) && is_hazardous(element.value, *term.type))
+    term.error = kInfinity;
+  return term;
+}
+
+// The taps of a sample from any plane of `image`, whose last axes have the taps given.
+Taps plane_taps(const Value& image, const std::vector<Taps>& axes, const Arithmetic& arithmetic);
+Estimate sample(const double* plane, const Taps& taps, const Arithmetic& arithmetic);
+// The elements of one channel of one image, counted through the batch.
+const double* plane_of(const Value& image, std::int64_t plane);
 
 }  // namespace lockstep::reference

@@ -235,10 +235,14 @@ void trilu(Call& call) {
   const std::int64_t k = call.has_input(1) ? call.integer(1) : 0;
   const bool upper = call.node.integer("upper") != 0;
   Value result = call.zeros(data.shape());
-  for_each_index(data.shape(), [&](const Shape& index, std::int64_t flat) {
-    const std::int64_t diagonal = index.back() - index[index.size() - 2];
-    if (upper ? diagonal >= k : diagonal <= k) result.copy(flat, data, flat);
-  });
+  const std::int64_t height = data.dim(-2);
+  const std::int64_t width = data.dim(-1);
+  for (std::int64_t row = 0; row * width < data.size(); ++row) {
+    const std::int64_t diagonal = row % height + std::clamp(k, -height, width);
+    const std::int64_t first = upper ? std::max<std::int64_t>(diagonal, 0) : 0;
+    const std::int64_t end = upper ? width : std::min(diagonal + 1, width);
+    result.copy(row * width + first, data, row * width + first, end - first);
+  }
   call.output(std::move(result));
 }
 
@@ -251,15 +255,18 @@ void reverse_sequence(Call& call) {
   require(std::min(batch, time) == 0 && std::max(batch, time) == 1,
           "batch_axis and time_axis must be 0 and 1 in some order, not {} and {}", batch, time);
   require_shape(lengths, {data.dim(batch)}, "sequence_lens");
-  const std::int64_t stride = row_major_strides(data.shape())[time];
+  const Shape strides = row_major_strides(data.shape());
   Value result = call.zeros(data.shape());
-  for_each_index(data.shape(), [&](const Shape& index, std::int64_t flat) {
+  if (data.size() == 0) return call.output(std::move(result));
+  const std::int64_t slice = strides[1];
+  for_each_index({data.dim(0), data.dim(1)}, [&](const Shape& index, std::int64_t flat) {
+    const std::int64_t to = flat * slice;
     const std::int64_t length = lengths.integers()[index[batch]];
     if (lengths.is_free(index[batch]) || length < 0 || length > data.shape()[time]) {
-      return result.set_free(flat);
+      return result.set_run_free(to, slice);
     }
     const std::int64_t step = index[time];
-    result.copy(flat, data, step < length ? flat + (length - 1 - 2 * step) * stride : flat);
+    result.copy(to, data, step < length ? to + (length - 1 - 2 * step) * strides[time] : to, slice);
   });
   call.output(std::move(result));
 }

@@ -102,9 +102,8 @@ struct Term {
     }
     const Shape sizes = equation.shape_of(wanted);
     std::vector<T> result(scratch_count(sizes));
-    for_each_index(sizes, [&](const Shape& index, std::int64_t flat) {
-      result[flat] = elements[offset_of(index, strides)];
-    });
+    for_each_move(merged_axes(sizes, strides), 0, 0,
+                  [&](std::int64_t to, std::int64_t from) { result[to] = elements[from]; });
     return result;
   }
 
@@ -116,8 +115,7 @@ struct Term {
 // `b` is always an operand, so it is exact.
 Estimates product_of(const Call& call, std::span<const Estimate> a, std::span<const Estimate> b,
                      std::int64_t m, std::int64_t k, std::int64_t n) {
-  std::vector<double> values;
-  for (const Estimate& each : b) values.push_back(each.value);
+  const std::vector<double> values = values_of(b);
   return matrix_product(a, m, Matrix::row_major(values.data(), k, n), call.arithmetic());
 }
 
@@ -153,6 +151,7 @@ Term<T> contracted(const Call& call, const Equation& equation, const Term<T>& le
   const std::int64_t m = element_count(equation.shape_of(rows));
   const std::int64_t k = element_count(equation.shape_of(summed));
   const std::int64_t n = element_count(equation.shape_of(columns));
+  result.elements.reserve(count);
   for (std::int64_t i = 0; result.elements.size() < count; ++i) {
     const std::vector<T> product = product_of(call, std::span(a).subspan(i * m * k, m * k),
                                               std::span(b).subspan(i * k * n, k * n), m, k, n);

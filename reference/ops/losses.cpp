@@ -2,14 +2,17 @@
 
 #include <cmath>
 
+#include "reference/core/elementwise.h"
+#include "reference/core/rows.h"
 #include "reference/ops/estimate.h"
 #include "reference/ops/families.h"
 #include "reference/ops/support.h"
+#include "reference/vector_loops.h"
 
 namespace lockstep::reference {
 namespace {
 
-// `log_probability(position)` reads the scores, which are [batch, classes, ...].
+// `log_probability(lane, position)` reads the scores, which are [batch, classes, ...].
 template <typename LogProbability>
 Inexact likelihood_loss(const Call& call, LogProbability log_probability) {
   enum class Reduction : std::uint8_t { None, Sum, Mean };
@@ -34,7 +37,8 @@ Inexact likelihood_loss(const Call& call, LogProbability log_probability) {
       continue;
     }
     weights[lane] = {call.has_input(2) ? call.input(2).reals()[target] : 1, arithmetic};
-    losses[lane] = -1 * weights[lane] * log_probability(lanes.start(lane) + target * lanes.inner);
+    losses[lane] =
+        -1 * weights[lane] * log_probability(lane, lanes.start(lane) + target * lanes.inner);
     if (reduction == Reduction::None) store(loss, lane, losses[lane]);
   }
   if (reduction == Reduction::None) return loss;
@@ -49,36 +53,55 @@ Inexact likelihood_loss(const Call& call, LogProbability log_probability) {
 void negative_log_likelihood_loss(Call& call) {
   const Value& input = call.input(0);
   require_least_rank(input, 2, "the input");
-  call.output(likelihood_loss(call, [&](std::int64_t at) { return Estimate(input.reals()[at]); }));
+  call.output(likelihood_loss(
+      call, [&](std::int64_t, std::int64_t at) { return Estimate(input.reals()[at]); }));
 }
 
-Estimates log_softmax(const Value& scores, const Arithmetic& arithmetic) {
-  Estimates result(scores.size());
-  const Lanes lanes(scores.shape(), 1);
-  for (std::int64_t lane = 0; lane < lanes.count() && scores.size() > 0; ++lane) {
-    const std::int64_t start = lanes.start(lane);
-    Estimates row;
-    for (std::int64_t i = 0; i < lanes.length; ++i) {
-      row.emplace_back(scores.reals()[start + i * lanes.inner], arithmetic);
+// LogSoftmax along one row.
+class LogSoftmax {
+ public:
+  LogSoftmax(std::span<const double> scores, const Arithmetic& arithmetic)
+      : arithmetic_(arithmetic), largest_(largest_of(scores)) {
+    Estimate total;
+    if (arithmetic.wants_error) {
+      Estimates exponents;
+      for (const double score : scores) exponents.push_back(shifted(score));
+      total = sum_of(exponentials(std::move(exponents)), arithmetic);
+    } else {
+      std::vector<double> powers(scores.size());
+      shifted_exponentials(scores, largest_, powers.data());
+      total = fold<double>(powers, 0, std::plus{});
     }
-    row = below_largest(std::move(row));
-    const Estimate log_total =
-        apply([](double x) { return std::log(x); }, sum_of(exponentials(row), arithmetic));
-    for (std::int64_t i = 0; i < lanes.length; ++i) {
-      result[start + i * lanes.inner] = row[i] - log_total;
-    }
+    log_total_ = apply([](double x) { return std::log(x); }, total);
   }
-  return result;
-}
+
+  Estimate of(double score) const { return shifted(score) - log_total_; }
+
+ private:
+  Estimate shifted(double score) const { return Estimate(score, arithmetic_) - largest_; }
+
+  Arithmetic arithmetic_;
+  double largest_;
+  Estimate log_total_;
+};
 
 void softmax_cross_entropy_loss(Call& call) {
   const Value& scores = call.input(0);
   require_least_rank(scores, 2, "scores");
-  const Estimates log_probabilities = log_softmax(scores, call.arithmetic());
-  call.output(likelihood_loss(call, [&](std::int64_t at) { return log_probabilities[at]; }));
-  Inexact shown = call.inexact(scores.shape());
-  for (std::int64_t i = 0; i < scores.size(); ++i) store(shown, i, log_probabilities[i]);
-  call.output(std::move(shown));
+  const Rows rows(scores, {1});
+  std::vector<LogSoftmax> softmaxes;
+  for (std::int64_t row = 0; row * rows.length() < scores.size(); ++row) {
+    softmaxes.emplace_back(rows.row<double>(row), call.arithmetic());
+  }
+  call.output(likelihood_loss(call, [&](std::int64_t lane, std::int64_t at) {
+    return softmaxes[lane].of(scores.reals()[at]);
+  }));
+  if (!call.node.has_output(1)) return;
+  Inexact shown = call.inexact(rows.elements().shape());
+  for (std::int64_t i = 0; i < scores.size(); ++i) {
+    store(shown, i, softmaxes[i / rows.length()].of(rows.elements().reals()[i]));
+  }
+  call.output(rows.restore(std::move(shown)));
 }
 
 }  // namespace

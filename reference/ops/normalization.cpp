@@ -20,10 +20,10 @@ struct Moments {
 Moments moments_of(std::span<const double> elements, const Arithmetic& arithmetic) {
   const auto count = static_cast<double>(elements.size());
   Sum sum(arithmetic);
-  for (const double x : elements) sum.add(x);
+  sum.add_each(elements, std::identity{});
   Moments moments{.mean = sum.over(count)};
   Sum squares(arithmetic);
-  for (const double x : elements) squares.add((x - moments.mean) * (x - moments.mean));
+  squares.add_each(elements, [mean = moments.mean](double x) { return (x - mean) * (x - mean); });
   moments.variance = squares.value() / count;
   if (!arithmetic.wants_error) return moments;
   const double unit = arithmetic.working_unit();
@@ -42,18 +42,20 @@ void standardize(const double* x, std::int64_t count, const Moments& moments, do
   const double variance = moments.variance + epsilon;
   const double factor = scale / std::sqrt(variance);
   double* values = y.value.reals().data() + to;
-  for (std::int64_t i = 0; i < count; ++i) values[i] = (x[i] - moments.mean) * factor + bias;
+  for_each_element(count,
+                   [=](std::int64_t i) { values[i] = (x[i] - moments.mean) * factor + bias; });
   if (!arithmetic.wants_error) return;
   const double unit = arithmetic.working_unit();
   const double relative = 2 * arithmetic.unit() + 3 * unit + moments.variance_error / variance / 2;
-  for (std::int64_t i = 0; i < count; ++i) {
-    values[i] = arithmetic.overflowed((x[i] - moments.mean) * factor) + bias;
-    if (!std::isfinite(values[i])) continue;
-    y.error[to + i] =
+  for_each_element(count, [=, format = format_of(arithmetic.type),
+                           errors = y.error.data() + to](std::int64_t i) {
+    values[i] = format.overflowed((x[i] - moments.mean) * factor) + bias;
+    const double error =
         std::abs(factor) * (relative * std::abs(x[i] - moments.mean) + moments.mean_error +
                             unit * (std::abs(x[i]) + std::abs(moments.mean))) +
         unit * std::abs(bias);
-  }
+    errors[i] = std::isfinite(values[i]) ? error : 0;
+  });
 }
 
 void batch_normalization(Call& call) {
@@ -154,7 +156,7 @@ void lp_normalization(Call& call) {
   for (std::int64_t start = 0; start < y.value.size(); start += rows.length()) {
     const auto elements = rows.row<double>(start / rows.length());
     Sum sum(arithmetic);
-    for (const double x : elements) sum.add(power_in_range(x, static_cast<double>(p)));
+    sum.add_each(elements, [p](double x) { return p == 1 ? std::abs(x) : power_in_range(x, 2); });
     if (sum.value() == 0) continue;
     const double norm = p == 1 ? sum.value() : std::sqrt(sum.value());
     const bool may_vanish = sum.value() < format_of(arithmetic.working_type()).smallest_normal;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/core/elementwise.h"
 #include "reference/ops/families.h"
 #include "reference/ops/support.h"
 #include "reference/ops/window.h"
@@ -18,7 +19,8 @@ struct Pool {
         shape(joined({{x.dim(0), x.dim(1)}, window.sizes(&WindowAxis::output)})),
         inputs(window.count(&WindowAxis::input)),
         outputs(window.count(&WindowAxis::output)),
-        planes(outputs == 0 ? 0 : element_count(shape) / outputs) {}
+        planes(outputs == 0 ? 0 : element_count(shape) / outputs),
+        is_global(!call.node.has("kernel_shape")) {}
 
   static Window window_of(const Node& node, const Value& x) {
     require_least_rank(x, 3, "X");
@@ -50,6 +52,7 @@ struct Pool {
   std::int64_t inputs;   // in one plane
   std::int64_t outputs;  // likewise
   std::int64_t planes;
+  bool is_global;
 };
 
 // Sets each output to finish(sum of term(element) over its window, position in the plane).
@@ -57,15 +60,23 @@ template <typename Term, typename Finish>
 void output_window_sums(Call& call, const Pool& pool, Term term, Finish finish) {
   const Arithmetic arithmetic = call.arithmetic();
   Inexact y = call.inexact(pool.shape);
-  std::vector<Sum> sums;
+  Sums sums(arithmetic);
   for (std::int64_t plane = 0; plane < pool.planes; ++plane) {
     const double* x = pool.x.reals().data() + plane * pool.inputs;
-    sums.assign(pool.outputs, Sum(arithmetic));
-    pool.window.for_each_tap(
-        [&](std::int64_t, std::int64_t out, std::int64_t in) { sums[out].add(term(x[in])); });
+    Sum whole(arithmetic);
+    if (pool.is_global) {
+      whole.add_each(std::span(x, pool.inputs), term);
+    } else {
+      sums.reset(pool.outputs);
+      pool.window.for_each_run([&](const Window::Run& run) {
+        sums.add_run(run.output, 1, run.count,
+                     [=](std::int64_t i) { return term(x[run.input + i * run.input_step]); });
+      });
+    }
     for (std::int64_t out = 0; out < pool.outputs; ++out) {
-      const double error = arithmetic.wants_error ? sums[out].error() : 0;
-      const auto [element, element_error] = finish(sums[out], error, out);
+      const Sum sum = pool.is_global ? whole : sums[out];
+      const double error = arithmetic.wants_error ? sum.error() : 0;
+      const auto [element, element_error] = finish(sum, error, out);
       y.set(plane * pool.outputs + out, element, element_error);
     }
   }
@@ -120,12 +131,19 @@ std::int64_t column_major(std::int64_t position, const Shape& image) {
 // For each output of a plane, where its first largest element is. A NaN wins.
 template <typename T>
 void find_largest(const Pool& pool, const T* x, std::vector<std::int64_t>& best) {
+  if (pool.is_global)
+    return best.assign(1, position_of_extreme(std::span(x, pool.inputs), true, false));
   best.assign(pool.outputs, kOutside);
-
-  pool.window.for_each_tap([&](std::int64_t, std::int64_t out, std::int64_t in) {
-    const std::int64_t held = best[out];
-    const bool is_better = held == kOutside || x[in] > x[held] || std::isnan(x[in]);
-    best[out] = is_better ? in : held;
+  std::vector<T> largest(pool.outputs);
+  pool.window.for_each_run([&](const Window::Run& run) {
+    for_each_element(run.count, [=, positions = &best[run.output],
+                                 held = &largest[run.output]](std::int64_t i) {
+      const std::int64_t in = run.input + i * run.input_step;
+      const T element = x[in];
+      const bool is_better = (positions[i] == kOutside) | (element > held[i]) | std::isnan(element);
+      positions[i] = is_better ? in : positions[i];
+      held[i] = is_better ? element : held[i];
+    });
   });
 }
 

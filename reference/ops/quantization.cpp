@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "reference/core/elementwise.h"
 #include "reference/core/products.h"
 #include "reference/ops/convolution.h"
 #include "reference/ops/families.h"
@@ -18,9 +19,20 @@ Value operand_or_zero(const Call& call, std::size_t index) {
   return call.has_input(index) ? call.input(index) : Value(DType::I32, {});
 }
 
-// A scale or zero point for each element of `shape`. A list runs along `axis`.
-Value per_element(const Value& parameter, const Shape& shape, std::int64_t axis) {
-  if (parameter.size() == 1) return broadcast_to(parameter.reshaped({}), shape);
+// Reads an operand that has either one element, or one for each of a result's.
+struct Each {
+  explicit Each(const Value& reals)
+      : first(reals.reals().data()), step(reals.size() == 1 ? 0 : 1) {}
+  double operator[](std::int64_t index) const { return first[index * step]; }
+
+  const double* first;
+  std::int64_t step;
+};
+
+// A scale or zero point as floats, for Each to read as `shape`. A list runs along `axis`.
+Value per_element(const Value& given, const Shape& shape, std::int64_t axis) {
+  Value parameter = given.as_reals();
+  if (parameter.size() == 1) return parameter;
   if (parameter.rank() != 1) return broadcast_to(parameter, shape);
   const std::size_t along = normalize_axis(axis, shape.size());
   require_shape(parameter, {shape[along]}, "a scale or zero point for each slice");
@@ -46,92 +58,115 @@ Value linear_parameter(const Call& call, std::size_t index) {
   blocks[axis] = ceil_divide(shape[axis], block);
   require_shape(parameter, blocks, "a scale or zero point for each block");
   const Shape strides = row_major_strides(blocks);
-  return take(parameter, shape, [&](const Shape& at) {
+  return take(parameter.as_reals(), shape, [&](const Shape& at) {
     return offset_of(at, strides) + (at[axis] / block - at[axis]) * strides[axis];
   });
 }
 
 Value less_zero_points(const Value& x, const Value& zero_points) {
-  Value result(DType::F64, x.shape());
-  for (std::int64_t i = 0; i < x.size(); ++i) {
-    result.reals()[i] = x.number(i) - zero_points.number(i);
-  }
+  const Value numbers = x.as_reals();
+  Value result = Value::uninitialized(DType::F64, x.shape());
+  for_each_element(x.size(), [y = result.reals(), from = numbers.reals(), zero = Each(zero_points)](
+                                 std::int64_t i) { y[i] = from[i] - zero[i]; });
   return result;
 }
 
-// Rounds a ratio that was worked out in `type`, with `roundings` more roundings in f32.
-double rounded_ratio(Call& call, double ratio, DType type, double roundings) {
-  if (!(std::abs(ratio) < 0x1p20)) return ratio;  // it saturates anyway
-  const double stored = round_to(type, ratio);
-  const double error =
-      std::abs(stored - ratio) + roundings * format_of(DType::F32).unit * std::abs(ratio);
-  const double nearest = std::nearbyint(stored);
-  const double below = std::nearbyint(ratio - error);
-  return tie(call, nearest, below != nearest ? below : std::nearbyint(ratio + error));
-}
+// A number of steps that was worked out in some format, with more roundings in f32.
+struct Ratio {
+  // Otherwise it saturates, however it is rounded.
+  bool is_moderate() const { return std::abs(value) < 0x1p20; }
+  double nearest(const FloatFormat& format) const {
+    return is_moderate() ? std::rint(format.rounded(value)) : value;
+  }
+  // The other whole number that it may round to, if there is one.
+  double second_nearest(const FloatFormat& format) const {
+    const double error =
+        std::abs(format.rounded(value) - value) + roundings * kF32Format.unit * std::abs(value);
+    const double below = std::rint(value - error);
+    return below != nearest(format) ? below : std::rint(value + error);
+  }
 
-void set_quantized(Value& y, std::int64_t index, double whole) {
-  y.integers()[index] = saturate(y.dtype(), whole);
-  if (std::isnan(whole)) y.set_free(index);
+  double value;
+  double roundings;
+};
+
+// The node's result `index`: each ratio_at(i) rounded, added to its zero point and saturated.
+template <typename RatioAt>
+Value quantized(Call& call, std::size_t index, const Shape& shape, FloatFormat format,
+                const Value& zero_points, RatioAt ratio_at) {
+  Value y = Value::uninitialized(call.output_type(index), shape);
+  const auto lowest = static_cast<double>(lowest_of(y.dtype()));
+  const auto highest = static_cast<double>(highest_of(y.dtype()));
+  const auto store = [=, to = y.integers(), zero = Each(zero_points)](std::int64_t i,
+                                                                      double whole) {
+    const double level = whole + zero[i];
+    to[i] = static_cast<std::int32_t>(level > lowest ? std::min(level, highest) : lowest);
+  };
+  for_each_element(y.size(), [=](std::int64_t i) { store(i, ratio_at(i).nearest(format)); });
+  const bool may_break_ties = call.may_break_ties();
+  for (std::int64_t i = 0; may_break_ties && i < y.size(); ++i) {
+    const Ratio ratio = ratio_at(i);
+    if (ratio.is_moderate())
+      store(i, tie(call, ratio.nearest(format), ratio.second_nearest(format)));
+  }
+  free_where(y, [=](std::int64_t i) { return std::isnan(ratio_at(i).value); });
+  return y;
 }
 
 void quantize_linear(Call& call) {
-  const Value& x = call.input(0);
+  const Value x = call.input(0).as_reals();
   const Value scales = linear_parameter(call, 1);
-  const Value zero_points = linear_parameter(call, 2);
   const std::int64_t code = call.node.integer_or("precision", 0);
-  const DType stated = code != 0 ? dtype_from_onnx(code) : scales.dtype();
+  const DType stated = code != 0 ? dtype_from_onnx(code) : call.input(1).dtype();
   const DType precision = is_float(stated) ? stated : DType::F32;
-  Value y = call.zeros(x.shape());
-  for (std::int64_t i = 0; i < x.size(); ++i) {
-    const double ratio = x.number(i) / scales.number(i);
+  const FloatFormat format = format_of(precision);
+  const double of_narrowing =
+      call.input(0).dtype() == precision ? 0 : format.unit / kF32Format.unit;
+  const auto ratio_at = [=, from = x.reals(), scale = Each(scales)](std::int64_t i) {
+    const double ratio = from[i] / scale[i];
     // An exact tie is judged. Otherwise x may be rounded first, and the division be approximate.
-    const bool is_held = x.dtype() == precision || round_to(precision, x.number(i)) == x.number(i);
-    const double roundings = (round_to(precision, ratio) == ratio ? 0 : 3) +
-                             (is_held ? 0 : format_of(precision).unit / format_of(DType::F32).unit);
-    set_quantized(y, i, rounded_ratio(call, ratio, precision, roundings) + zero_points.number(i));
-  }
-  call.output(std::move(y));
+    return Ratio{ratio, (format.holds(ratio) ? 0 : 3) + (format.holds(from[i]) ? 0 : of_narrowing)};
+  };
+  call.output(quantized(call, 0, x.shape(), format, linear_parameter(call, 2), ratio_at));
 }
 
 void dequantize_linear(Call& call) {
   const Value steps = less_zero_points(call.input(0), linear_parameter(call, 2));
   const Value scales = linear_parameter(call, 1);
-  const DType type = call.output_type();
-  Inexact y = call.inexact(steps.shape());
-  for (std::int64_t i = 0; i < steps.size(); ++i) {
+  const Each scale(scales);
+  const FloatFormat format = format_of(call.output_type());
+  Inexact y = unwritten(call, steps.shape());
+  const std::span<const double> step = steps.reals();
+  for_each_element(steps.size(),
+                   [=, to = y.value.reals()](std::int64_t i) { to[i] = step[i] * scale[i]; });
+  for_each_element(std::ssize(y.error), [=, errors = y.error.data()](std::int64_t i) {
     // Each factor may be rounded to the result's type first.
-    const double product = steps.reals()[i] * scales.reals()[i];
-    const double narrow = round_to(type, steps.reals()[i]) * round_to(type, scales.reals()[i]);
-    y.set(i, product, std::isfinite(product) ? std::abs(narrow - product) : 0);
-  }
+    const double product = step[i] * scale[i];
+    const double narrow = format.rounded(step[i]) * format.rounded(scale[i]);
+    errors[i] = std::isfinite(product) ? std::abs(narrow - product) : 0;
+  });
   call.output(std::move(y));
 }
 
 void dynamic_quantize_linear(Call& call) {
   constexpr double kLevels = 255;
   const Value& x = call.input(0);
-  double low = 0;
-  double high = 0;
-  bool is_defined = true;
-  for (const double element : x.reals()) {
-    low = std::min(low, element);
-    high = std::max(high, element);
-    is_defined &= std::isfinite(element);
-  }
+  const std::span<const double> from = x.reals();
+  const double low = fold(from, 0.0, [](double a, double b) { return b < a ? b : a; });
+  const double high = std::max(0.0, largest_of(from));
   // With no range, the formula divides zero by zero.
-  is_defined &= high > low;
+  const bool is_defined =
+      high > low && !any_element(x.size(), [=](std::int64_t i) { return !std::isfinite(from[i]); });
   Value scale = call.zeros({}, 1);
   scale.reals()[0] = (high - low) / kLevels;
   const double step = round_to(DType::F32, scale.reals()[0]);
   const double roundings = step == scale.reals()[0] && lowest_bit(step) == step ? 0 : 6;
-  Value zero_point = call.zeros({}, 2);
-  set_quantized(zero_point, 0, rounded_ratio(call, -low / step, DType::F32, roundings));
-  Value y = call.zeros(x.shape());
-  for (std::int64_t i = 0; i < x.size(); ++i) {
-    const double steps = rounded_ratio(call, x.reals()[i] / step, DType::F32, roundings);
-    set_quantized(y, i, steps + zero_point.number(0));
-  }
+  Value zero_point = quantized(call, 2, {}, kF32Format, Value(DType::F64, {}), [=](std::int64_t) {
+    return Ratio{-low / step, roundings};
+  });
+  Value y = quantized(call, 0, x.shape(), kF32Format, zero_point.as_reals(), [=](std::int64_t i) {
+    return Ratio{from[i] / step, roundings};
+  });
   if (!is_defined) {
     for (Value* result : {&y, &scale, &zero_point}) result->set_all_free();
   }
@@ -171,11 +206,7 @@ Value convolved(const Call& call, const Value& x_zero, std::size_t weights_at,
 }
 
 void output_sums(Call& call, const Value& sums) {
-  Value y = call.zeros(sums.shape());
-  for (std::int64_t i = 0; i < y.size(); ++i) {
-    y.integers()[i] = static_cast<std::int64_t>(sums.reals()[i]);
-  }
-  call.output(std::move(y));
+  call.output(map<double>(call, sums, [](double sum) { return static_cast<std::int64_t>(sum); }));
 }
 
 // sums * left_scales * right_scales on the scale of the result, whose operands are 6 and 7.
@@ -185,15 +216,14 @@ Value requantized(Call& call, const Value& sums, const Value& left_scales,
   const Value zero_points = per_element(call.input(7), sums.shape(), -1);
   const double unit_ratio = format_of(scales.dtype()).unit / format_of(DType::F32).unit;
   const auto is_shift = [](double scale) { return lowest_bit(scale) == scale; };
-  Value y = call.zeros(sums.shape());
-  for (std::int64_t i = 0; i < y.size(); ++i) {
-    const std::array factors = {left_scales.reals()[i], right_scales.reals()[i], scales.reals()[i]};
-    const double ratio = sums.reals()[i] * factors[0] * factors[1] / factors[2];
-    const bool is_exact = std::all_of(factors.begin(), factors.end(), is_shift);
-    const double steps = rounded_ratio(call, ratio, DType::F32, is_exact ? 0 : 4 + 2 * unit_ratio);
-    set_quantized(y, i, steps + zero_points.number(i));
-    if (std::abs(sums.reals()[i]) >= 0x1p31) y.set_free(i);  // the sum may overflow
-  }
+  const std::span<const double> sum = sums.reals();
+  const auto ratio_at = [=, left = Each(left_scales), right = Each(right_scales),
+                         scale = Each(scales)](std::int64_t i) {
+    const bool is_exact = is_shift(left[i]) && is_shift(right[i]) && is_shift(scale[i]);
+    return Ratio{sum[i] * left[i] * right[i] / scale[i], is_exact ? 0 : 4 + 2 * unit_ratio};
+  };
+  Value y = quantized(call, 0, sums.shape(), kF32Format, zero_points, ratio_at);
+  free_where(y, [=](std::int64_t i) { return std::abs(sum[i]) >= 0x1p31; });  // it may overflow
   return y;
 }
 
@@ -216,7 +246,7 @@ void conv_integer(Call& call) {
 void q_linear_conv(Call& call) {
   Value sums = convolved(call, call.input(2), 3, call.input(5));
   const Value bias = per_element(operand_or_zero(call, 8), sums.shape(), 1);
-  for (std::int64_t i = 0; i < sums.size(); ++i) sums.reals()[i] += bias.number(i);
+  for (std::int64_t i = 0; i < sums.size(); ++i) sums.reals()[i] += Each(bias)[i];
   call.output(requantized(call, sums, per_element(call.input(1), sums.shape(), 1),
                           per_element(call.input(4), sums.shape(), 1)));
 }

@@ -78,11 +78,10 @@ struct Layer {
   // The row's product with `count` gates of W (side 0) or R (side 1), with their biases.
   Estimates projected(int side, const Estimates& row, std::int64_t first,
                       std::int64_t count) const {
-    const Value& weights = call.input(1 + side);
-    const std::int64_t columns = weights.dim(2);
-    const double* start = weights.reals().data() + (direction * gates + first) * size * columns;
-    Estimates result = matrix_product(
-        row, 1, Matrix::row_major(start, count * size, columns).transposed(), arithmetic);
+    const std::int64_t depth = weights[side].dim(1);
+    const double* start = weights[side].reals().data() + (direction * depth * gates + first) * size;
+    Estimates result =
+        matrix_product(row, 1, {start, depth, count * size, gates * size, 1}, arithmetic);
     const double* bias = biases.reals().data() + ((direction * 2 + side) * gates + first) * size;
     for (Estimate& each : result) each = each + *bias++;
     return result;
@@ -97,6 +96,7 @@ struct Layer {
   std::int64_t gates;
   std::int64_t size;
   std::int64_t direction;
+  std::array<Value, 2> weights;  // W and R, each matrix transposed
   Value biases;
   Value peepholes;
   std::span<const Activation> activations;
@@ -243,13 +243,15 @@ void recur(Call& call, const Cell& cell) {
   const std::vector<Activation> activations =
       activations_of(call.node, cell.usual_activations, rows.directions);
   const Arithmetic arithmetic = call.arithmetic(call.input(0).dtype());
-  Layer layer{.call = call,
-              .arithmetic = arithmetic,
-              .gates = cell.gates,
-              .size = rows.size,
-              .biases = input_or_zeros(call, 3, {rows.directions, 2 * width}, "B"),
-              .peepholes = input_or_zeros(call, 7, {rows.directions, 3 * rows.size}, "P"),
-              .clip = call.node.has("clip") ? call.node.real("clip") : kInfinity};
+  Layer layer{
+      .call = call,
+      .arithmetic = arithmetic,
+      .gates = cell.gates,
+      .size = rows.size,
+      .weights = {transposed(call.input(1), {0, 2, 1}), transposed(call.input(2), {0, 2, 1})},
+      .biases = input_or_zeros(call, 3, {rows.directions, 2 * width}, "B"),
+      .peepholes = input_or_zeros(call, 7, {rows.directions, 3 * rows.size}, "P"),
+      .clip = call.node.has("clip") ? call.node.real("clip") : kInfinity};
   require(layer.clip >= 0, "clip cannot be {}", layer.clip);
 
   std::vector<Inexact> results = {float_result(arithmetic, rows.history_shape())};

@@ -242,24 +242,25 @@ Inexact resized_along(Call& call, const Inexact& x, std::size_t which, const Axi
   Shape shape = x.value.shape();
   const Lanes in(shape, which);
   shape[which] = axis.output;
-  const Lanes out(shape, which);
   Inexact y = float_result(arithmetic, shape);
   const auto coordinates = coordinates_of(call, axis);
-  Estimates terms;
+  std::vector<Taps> taps(axis.output);
   for (std::int64_t index = 0; index < axis.output; ++index) {
-    const std::optional<Estimate>& coordinate = coordinates[index];
-    Taps taps = coordinate ? resize_taps(call.node, axis, filter, *coordinate) : Taps{};
-    for (Tap& tap : taps) tap.weight = Estimate(tap.weight.value, working, tap.weight.error);
-    const double outside = extrapolation_value(call.node);
-    for (std::int64_t lane = 0; lane < in.count(); ++lane) {
-      terms.clear();
-      for (const Tap& tap : taps) {
-        const std::int64_t from = in.start(lane) + tap.index * in.inner;
-        terms.push_back(weighted(
-            tap.weight, {x.value.reals()[from], working, x.error.empty() ? 0 : x.error[from]}));
+    if (coordinates[index]) taps[index] = resize_taps(call.node, axis, filter, *coordinates[index]);
+    for (Tap& tap : taps[index]) tap.weight = Estimate(tap.weight.value, working, tap.weight.error);
+  }
+  const double outside = extrapolation_value(call.node);
+  for (std::int64_t outer = 0, to = 0; outer < in.outer; ++outer) {
+    for (std::int64_t index = 0; index < axis.output; ++index) {
+      for (std::int64_t inner = 0; inner < in.inner; ++inner, ++to) {
+        Total total(arithmetic);
+        for (const Tap& tap : taps[index]) {
+          const std::int64_t from = (outer * in.length + tap.index) * in.inner + inner;
+          total.add(weighted(
+              tap.weight, {x.value.reals()[from], working, x.error.empty() ? 0 : x.error[from]}));
+        }
+        store(y, to, coordinates[index] ? total.result() : outside);
       }
-      store(y, out.start(lane) + index * out.inner,
-            coordinate ? sum_of(terms, arithmetic) : outside);
     }
   }
   return y;

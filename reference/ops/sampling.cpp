@@ -86,16 +86,20 @@ void grid_sample(Call& call) {
   const Arithmetic arithmetic = working_arithmetic(float_arithmetic(call));
   Inexact y = sampler.is_nearest() ? Inexact{.value = call.zeros(shape)}
                                    : float_result(float_arithmetic(call), shape);
+  const Value reals = x.as_reals();
   const Lanes lanes(shape, 1);
   for (std::int64_t point = 0; point < lanes.count(); ++point) {
     const auto axes = grid_taps(call, sampler, point);
+    const Taps taps = axes && !sampler.is_nearest() ? plane_taps(x, *axes, arithmetic) : Taps{};
+    const std::int64_t first_plane = point / lanes.inner * lanes.length;
+    const std::int64_t start = lanes.start(point);
     for (std::int64_t channel = 0; channel < lanes.length; ++channel) {
-      const std::int64_t plane = point / lanes.inner * lanes.length + channel;
-      const std::int64_t to = lanes.start(point) + channel * lanes.inner;
+      const std::int64_t plane = first_plane + channel;
+      const std::int64_t to = start + channel * lanes.inner;
       if (!axes) {
         y.value.set_free(to);
       } else if (!sampler.is_nearest()) {
-        store(y, to, sample(x, plane, *axes, arithmetic));
+        store(y, to, sample(plane_of(reals, plane), taps, arithmetic));
       } else if (const auto from = nearest_position(x, plane, *axes)) {
         y.value.copy(to, x, *from);
       }
@@ -115,19 +119,25 @@ void affine_grid(Call& call) {
   const bool aligns_corners = call.node.integer("align_corners") != 0;
   const Arithmetic arithmetic = call.arithmetic();
   Inexact grid = call.inexact(joined({{size[0]}, image, {rank}}));
-  for_each_index(grid.value.shape(), [&](const Shape& index, std::int64_t flat) {
-    const double* row = &theta.reals()[(index.front() * rank + index.back()) * (rank + 1)];
-    Estimates terms = {row[rank]};
-    for (std::int64_t column = 0; column < rank; ++column) {
-      const auto at = static_cast<double>(index[rank - column]);
-      const auto length = static_cast<double>(image[rank - 1 - column]);
-      const double position =
-          aligns_corners ? 2 * at / std::max(length - 1, 1.0) - 1 : (2 * at + 1) / length - 1;
-      // The function body steps from -1 in f32, and rounds once for each step.
-      const double error = arithmetic.unit() + format_of(DType::F32).unit * (2 + at / 4);
-      terms.push_back(Estimate(position, arithmetic, error) * row[column]);
+  if (grid.value.size() == 0) return call.output(std::move(grid));
+  const auto position = [&](std::int64_t axis, std::int64_t index) {
+    const auto at = static_cast<double>(index);
+    const auto length = static_cast<double>(image[axis]);
+    // The function body steps from -1 in f32, and rounds once for each step.
+    return Estimate(
+        aligns_corners ? 2 * at / std::max(length - 1, 1.0) - 1 : (2 * at + 1) / length - 1,
+        arithmetic, arithmetic.unit() + format_of(DType::F32).unit * (2 + at / 4));
+  };
+  for_each_index(joined({{size[0]}, image}), [&](const Shape& index, std::int64_t point) {
+    for (std::int64_t part = 0; part < rank; ++part) {
+      const double* row = &theta.reals()[(index.front() * rank + part) * (rank + 1)];
+      Total total(arithmetic);
+      total.add(row[rank]);
+      for (std::int64_t column = 0; column < rank; ++column) {
+        total.add(position(rank - 1 - column, index[rank - column]) * row[column]);
+      }
+      store(grid, point * rank + part, total.result());
     }
-    store(grid, flat, sum_of(terms, arithmetic));
   });
   call.output(std::move(grid));
 }
@@ -167,31 +177,48 @@ std::vector<std::vector<Taps>> bin_taps(Call& call, double from, double to, std:
   return taps;
 }
 
-// The text takes the largest sample. ONNX's test, and the runtimes that pass it, take the largest
-// of the samples' weighted corners.
-Estimate pooled_bin(Call& call, bool takes_largest, std::int64_t plane,
-                    const std::vector<Taps>& rows, const std::vector<Taps>& columns) {
-  const Arithmetic arithmetic = working_arithmetic(call.arithmetic());
-  const bool takes_corners = takes_largest && !call.alternative();
-  Estimates samples;
+// The taps of each sample of one bin.
+std::vector<Taps> bin_samples(const Value& x, const std::vector<Taps>& rows,
+                              const std::vector<Taps>& columns, const Arithmetic& arithmetic) {
+  // A sample outside the image may read its first element, with no weight.
+  const Taps unread = {{0, 0}};
+  std::vector<Taps> samples;
   for (const Taps& row : rows) {
     for (const Taps& column : columns) {
-      // A sample outside the image may read its first element, with no weight.
-      const bool is_outside = (row.empty() || column.empty()) && call.input(0).size() > 0;
-      const Taps unread = {{0, 0}};
-      Estimates terms =
-          sample_terms(call.input(0), plane,
-                       {is_outside ? unread : row, is_outside ? unread : column}, arithmetic);
-      if (!takes_corners || terms.empty()) terms = {sum_of(terms, arithmetic)};
-      samples.insert(samples.end(), terms.begin(), terms.end());
+      const bool is_outside = (row.empty() || column.empty()) && x.size() > 0;
+      samples.push_back(
+          plane_taps(x, {is_outside ? unread : row, is_outside ? unread : column}, arithmetic));
     }
   }
+  return samples;
+}
+
+Estimate mean_of_bin(const double* plane, const std::vector<Taps>& samples,
+                     const Arithmetic& arithmetic) {
   if (samples.empty()) return 0;
-  if (!takes_largest) return sum_of(samples, arithmetic) / static_cast<double>(samples.size());
-  for (const Estimate& each : samples) {
+  Total total(arithmetic);
+  for (const Taps& taps : samples) total.add(sample(plane, taps, arithmetic));
+  return total.result() / static_cast<double>(samples.size());
+}
+
+// The text takes the largest sample. ONNX's test, and the runtimes that pass it, take the largest
+// of the samples' weighted corners.
+Estimate largest_of_bin(Call& call, const double* plane, const std::vector<Taps>& samples,
+                        const Arithmetic& arithmetic) {
+  const bool takes_corners = !call.alternative();
+  Estimates candidates;
+  for (const Taps& taps : samples) {
+    if (!takes_corners || taps.empty()) {
+      candidates.push_back(sample(plane, taps, arithmetic));
+      continue;
+    }
+    for (const Tap& tap : taps) candidates.push_back(weighted(tap.weight, plane[tap.index]));
+  }
+  if (candidates.empty()) return 0;
+  for (const Estimate& each : candidates) {
     if (std::isnan(each.value) || std::isinf(each.error)) return unbounded(each);
   }
-  return *std::max_element(samples.begin(), samples.end(),
+  return *std::max_element(candidates.begin(), candidates.end(),
                            [](const Estimate& a, const Estimate& b) { return a.value < b.value; });
 }
 
@@ -205,6 +232,7 @@ void roi_align(Call& call) {
   const bool takes_largest = position_among(call.node, "mode", {"avg", "max"}) == 1;
   const Shape each = {x.dim(1), call.node.integer("output_height"),
                       call.node.integer("output_width")};
+  const Arithmetic arithmetic = working_arithmetic(call.arithmetic());
   Inexact y = call.inexact(joined({{images.size()}, each}));
   const std::int64_t count = element_count(each);
   for (std::int64_t region = 0; region * count < y.value.size(); ++region) {
@@ -212,16 +240,21 @@ void roi_align(Call& call) {
     const double* corners = &regions.reals()[4 * region];
     if (image < 0 || image >= x.dim(0) ||
         !std::isfinite(corners[0] + corners[1] + corners[2] + corners[3])) {
-      for (std::int64_t i = 0; i < count; ++i) y.value.set_free(region * count + i);
+      y.value.set_run_free(region * count, count);
       continue;
     }
     const auto rows = bin_taps(call, corners[1], corners[3], each[1], x.dim(2));
     const auto columns = bin_taps(call, corners[0], corners[2], each[2], x.dim(3));
-    for_each_index(each, [&](const Shape& index, std::int64_t flat) {
-      store(y, region * count + flat,
-            pooled_bin(call, takes_largest, image * each[0] + index[0], rows[index[1]],
-                       columns[index[2]]));
-    });
+    const std::int64_t bins = each[1] * each[2];
+    for (std::int64_t bin = 0; bin < bins; ++bin) {
+      const auto samples = bin_samples(x, rows[bin / each[2]], columns[bin % each[2]], arithmetic);
+      for (std::int64_t channel = 0; channel < each[0]; ++channel) {
+        const double* const plane = plane_of(x, image * each[0] + channel);
+        store(y, region * count + channel * bins + bin,
+              takes_largest ? largest_of_bin(call, plane, samples, arithmetic)
+                            : mean_of_bin(plane, samples, arithmetic));
+      }
+    }
   }
   call.output(std::move(y));
 }

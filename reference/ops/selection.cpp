@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <compare>
+#include <queue>
 
+#include "reference/core/rows.h"
 #include "reference/ops/families.h"
 #include "reference/ops/support.h"
 
@@ -15,20 +17,28 @@ Value list_of(const std::vector<std::int64_t>& integers) {
 }
 
 std::vector<std::int64_t> nonzero_positions(const Value& value) {
-  std::vector<std::int64_t> positions;
+  std::vector<std::int64_t> positions(value.size());
+  std::size_t count = 0;
   for (std::int64_t i = 0; i < value.size(); ++i) {
-    if (value.number(i) != 0) positions.push_back(i);
+    positions[count] = i;
+    count += value.number(i) != 0 ? 1 : 0;
   }
+  positions.resize(count);
   return positions;
 }
 
 Value slices_at(const Value& data, std::size_t axis, const std::vector<std::int64_t>& positions) {
   Shape shape = data.shape();
   shape[axis] = std::ssize(positions);
-  const Shape strides = row_major_strides(data.shape());
-  return take(data, shape, [&](const Shape& index) {
-    return offset_of(index, strides) + (positions[index[axis]] - index[axis]) * strides[axis];
-  });
+  Value result = Value::uninitialized(data.dtype(), shape);
+  const Lanes lanes(data.shape(), axis);
+  for (std::int64_t outer = 0, to = 0; to < result.size(); ++outer) {
+    for (const std::int64_t position : positions) {
+      result.copy(to, data, (outer * lanes.length + position) * lanes.inner, lanes.inner);
+      to += lanes.inner;
+    }
+  }
+  return result;
 }
 
 // With no `axis` attribute, an operator works on the flattened data.
@@ -52,9 +62,11 @@ void non_zero(Call& call) {
   const std::vector<std::int64_t> positions = nonzero_positions(x);
   const Shape strides = row_major_strides(x.shape());
   Value result = call.zeros({std::ssize(strides), std::ssize(positions)});
-  for_each_index(result.shape(), [&](const Shape& index, std::int64_t flat) {
-    result.integers()[flat] = positions[index[1]] / strides[index[0]] % x.shape()[index[0]];
-  });
+  auto to = result.integers().begin();
+  for (std::size_t axis = 0; axis < x.rank(); ++axis) {
+    for (const std::int64_t position : positions)
+      *to++ = position / strides[axis] % x.shape()[axis];
+  }
   call.output(std::move(result));
 }
 
@@ -64,6 +76,18 @@ void compress(Call& call) {
   std::vector<std::int64_t> kept = nonzero_positions(call.input(1));
   std::erase_if(kept, [size = data.shape()[axis]](std::int64_t at) { return at >= size; });
   call.output(slices_at(data, axis, kept));
+}
+
+// Moves the first k of `order` to its front, best first and equal ones by index. False, with
+// nothing moved, if there is a NaN.
+template <typename T>
+bool rank_first(std::span<const T> row, std::int64_t k, bool largest,
+                std::vector<std::int64_t>& order) {
+  if (std::any_of(row.begin(), row.end(), [](T x) { return std::isnan(x); })) return false;
+  std::partial_sort(order.begin(), order.begin() + k, order.end(), [=](auto left, auto right) {
+    return row[left] == row[right] ? left < right : (row[left] > row[right]) == largest;
+  });
+  return true;
 }
 
 void top_k(Call& call) {
@@ -80,20 +104,16 @@ void top_k(Call& call) {
   Value indices = call.zeros(shape, 1);
 
   const Lanes out(shape, axis);
+  const Rows rows(x, {static_cast<std::int64_t>(axis)});
   for (std::int64_t lane = 0; lane < in.count() && k > 0; ++lane) {
-    const auto at = [&, start = in.start(lane)](std::int64_t i) { return start + i * in.inner; };
     std::vector<std::int64_t> order = first_integers(in.length);
-    const bool is_unordered = std::any_of(order.begin(), order.end(),
-                                          [&](std::int64_t i) { return has_no_order(x, at(i)); });
-    if (!is_unordered) {
-      std::partial_sort(order.begin(), order.begin() + k, order.end(), [&](auto left, auto right) {
-        const std::partial_ordering ordering = compare(x, at(left), at(right));
-        return std::is_eq(ordering) ? left < right : std::is_gt(ordering) == largest;
-      });
-    }
+    const bool is_unordered =
+        rows.has_free(lane) || !with_element_type(x.dtype(), [&]<typename T>(T) {
+          return rank_first(rows.row<T>(lane), k, largest, order);
+        });
     for (std::int64_t i = 0; i < k; ++i) {
       const std::int64_t to = out.start(lane) + i * out.inner;
-      values.copy(to, x, at(order[i]));
+      values.copy(to, rows.elements(), lane * in.length + order[i]);
       indices.integers()[to] = order[i];
       if (!is_unordered && !is_order_open) continue;
       values.set_free(to);
@@ -196,11 +216,14 @@ std::vector<std::int64_t> unsuppressed(Call& call, const double* boxes,
   const bool is_centered = call.node.integer("center_point_box") != 0;
   std::vector<std::int64_t> order = first_integers(scores.size());
   std::erase_if(order, [&](std::int64_t box) { return !(scores[box] >= score_threshold); });
-  std::stable_sort(order.begin(), order.end(),
-                   [&](auto left, auto right) { return scores[left] > scores[right]; });
+  // A heap, since the limit is often reached after a few boxes.
+  const auto is_worse = [&](std::int64_t left, std::int64_t right) {
+    return scores[left] == scores[right] ? left > right : scores[left] < scores[right];
+  };
+  std::priority_queue candidates(is_worse, std::move(order));
   std::vector<std::int64_t> kept;
-  for (const std::int64_t candidate : order) {
-    if (std::ssize(kept) >= limit) break;
+  for (; !candidates.empty() && std::ssize(kept) < limit; candidates.pop()) {
+    const std::int64_t candidate = candidates.top();
     const Box box(boxes + 4 * candidate, is_centered);
     const auto suppresses = [&](std::int64_t better) {
       return overlaps(call, Box(boxes + 4 * better, is_centered), box, iou_threshold);

@@ -41,11 +41,18 @@ void halve(const Complex* signal, std::size_t step, const Signal& roots,
   }
 }
 
+// The first half of the roots of unity, clockwise. Those of the last size asked for are kept.
+const Signal& roots_of_unity(std::size_t size) {
+  thread_local Signal roots;
+  if (roots.size() == size / 2) return roots;
+  roots.resize(size / 2);
+  for (std::size_t k = 0; k < roots.size(); ++k) roots[k] = clockwise(k, size);
+  return roots;
+}
+
 Signal halving_transform(const Signal& signal) {
-  Signal roots(signal.size() / 2);
-  for (std::size_t k = 0; k < roots.size(); ++k) roots[k] = clockwise(k, signal.size());
   Signal spectrum(signal.size());
-  halve(signal.data(), 1, roots, spectrum);
+  halve(signal.data(), 1, roots_of_unity(signal.size()), spectrum);
   return spectrum;
 }
 
@@ -206,16 +213,17 @@ void mel_weight_matrix(Call& call) {
   const Arithmetic arithmetic = float_arithmetic(call);
   Inexact y = float_result(arithmetic, {call.integer(1) / 2 + 1, bands});
   const std::vector<std::int64_t> corners = mel_corners(call, bands + 2);
-  for_each_index(y.value.shape(), [&](const Shape& index, std::int64_t flat) {
-    const std::int64_t peak = corners[index[1] + 1];
-    const std::int64_t foot = corners[index[0] < peak ? index[1] : index[1] + 2];
-    if (index[0] == peak) return y.set(flat, 1, 0);
-    const std::int64_t width = std::abs(peak - foot);
-    const std::int64_t height = width - std::abs(peak - index[0]);
-    if (height <= 0) return;
-    const double weight = static_cast<double>(height) / static_cast<double>(width);
-    y.set(flat, weight, 2 * format_of(DType::F32).unit * weight);
-  });
+  for (std::int64_t band = 0; band < bands; ++band) {
+    const std::int64_t peak = corners[band + 1];
+    const std::int64_t end = std::min(std::max(corners[band + 2], peak + 1), y.value.dim(0));
+    for (std::int64_t bin = std::min(corners[band] + 1, peak); bin < end; ++bin) {
+      const auto width =
+          static_cast<double>(std::abs(peak - corners[bin < peak ? band : band + 2]));
+      const double weight = (width - static_cast<double>(std::abs(peak - bin))) / width;
+      const double error = 2 * format_of(DType::F32).unit * weight;
+      bin == peak ? y.set(bin * bands + band, 1, 0) : y.set(bin * bands + band, weight, error);
+    }
+  }
   output_as_declared(call, std::move(y));
 }
 

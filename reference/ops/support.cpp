@@ -112,23 +112,28 @@ std::int64_t index_within(std::int64_t index, std::int64_t size, Border border) 
   return phase < size ? phase : period - phase - (repeats_end ? 1 : 0);
 }
 
-std::optional<std::int64_t> position_in(const Value& indices, std::int64_t at, std::int64_t size) {
-  const std::int64_t index = indices.integers()[at];
-  if (indices.is_free(at) || index < -size || index >= size) return std::nullopt;
-  return index < 0 ? index + size : index;
-}
-
 void remap(const Value& source, const std::vector<Shape>& sources, const Value& fill,
            Value& result) {
+  if (sources.empty()) return result.copy(0, source, 0);
   const Shape strides = row_major_strides(source.shape());
-  for_each_index(result.shape(), [&](const Shape& index, std::int64_t flat) {
-    std::int64_t from = 0;
+  const Shape& columns = sources.back();
+  const auto width = std::ssize(columns);
+  Shape filled_columns = first_integers(width);
+  std::erase_if(filled_columns, [&](std::int64_t i) { return columns[i] != kOutside; });
+  for_each_index(axes_between(result.shape(), 0, result.rank() - 1), [&](const Shape& index,
+                                                                         std::int64_t row) {
+    bool is_outside = source.size() == 0;
+    std::int64_t start = 0;
     for (std::size_t axis = 0; axis < index.size(); ++axis) {
-      const std::int64_t along = sources[axis][index[axis]];
-      if (along == kOutside) return result.copy(flat, fill, 0);
-      from += along * strides[axis];
+      is_outside = is_outside || sources[axis][index[axis]] == kOutside;
+      start += sources[axis][index[axis]] * strides[axis];
     }
-    result.copy(flat, source, from);
+    if (is_outside)
+      return result.copy_each(row * width, fill, width, [](std::int64_t) { return 0; });
+    result.copy_each(row * width, source, width, [start, along = columns.data()](std::int64_t i) {
+      return start + std::max<std::int64_t>(along[i], 0);
+    });
+    for (const std::int64_t i : filled_columns) result.copy(row * width + i, fill, 0);
   });
 }
 

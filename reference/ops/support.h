@@ -70,7 +70,12 @@ std::int64_t index_within(std::int64_t index, std::int64_t size, Border border);
 
 // Element `at` of `indices` as a position in [0, size), where negative ones count from the end.
 // Nothing if it is free or out of range.
-std::optional<std::int64_t> position_in(const Value& indices, std::int64_t at, std::int64_t size);
+inline std::optional<std::int64_t> position_in(const Value& indices, std::int64_t at,
+                                               std::int64_t size) {
+  const std::int64_t index = indices.integers()[at];
+  if (indices.is_free(at) || index < -size || index >= size) return std::nullopt;
+  return index < 0 ? index + size : index;
+}
 
 // Along each axis, result index i takes source index sources[axis][i]. Where any is kOutside, the
 // result takes the one element of `fill`. `result` has the lists' lengths as its shape.
