@@ -68,6 +68,29 @@ TEST_P(EveryTarget, VectorFunctionsAreWithinAFewUlpsAndKeepSpecialValues) {
   }
 }
 
+TEST_P(EveryTarget, WideFunctionsAreWithinAFewUlpsAndKeepSpecialValues) {
+  std::vector<double> inputs = {0.0, -0.0, kInfinity, -kInfinity, std::nan(""), 709.7, 710, -745};
+  Random random(6);
+  for (int i = 0; i < 10'000; ++i) {
+    inputs.insert(inputs.end(), {std::bit_cast<double>(random.bits()), random.uniform(-2, 2),
+                                 random.uniform(-800, 800)});
+  }
+  const std::pair<ScalarOp, double (*)(double)> functions[] = {{ScalarOp::Exp, std::exp},
+                                                               {ScalarOp::Tanh, std::tanh}};
+  for (const auto& [op, exact] : functions) {
+    std::vector<double> results = inputs;
+    const Lanes operand{results.data()};
+    map_function(op, DType::F64)(results.data(), &operand, inputs.size());
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const double expected = exact(inputs[i]);
+      const auto apart =
+          std::bit_cast<std::uint64_t>(expected) - std::bit_cast<std::uint64_t>(results[i]);
+      ASSERT_TRUE(std::isnan(expected) ? std::isnan(results[i]) : apart + 4 <= 8)
+          << name_of(op) << "(" << inputs[i] << ") = " << results[i];
+    }
+  }
+}
+
 TEST_P(EveryTarget, PowersAreThoseOfTheLibraryWithinAnUlp) {
   const std::vector<float> edges = {0.0F, -0.0F,  1,     -1,        2,          -3,
                                     0.5F, 1e-42F, 3e38F, kInfinity, -kInfinity, std::nanf("")};
@@ -230,6 +253,9 @@ TEST(Integers, NothingTraps) {
   EXPECT_EQ(quotient<std::int64_t>(kLowest, -1), kLowest);
   EXPECT_EQ(remainder_of<std::int64_t>(kLowest, -1), 0);
   EXPECT_EQ(quotient<std::int32_t>(7, 0), 0);
+  EXPECT_EQ(quotient<std::int32_t>(INT32_MIN, -1), INT32_MIN);
+  EXPECT_EQ(quotient<std::uint32_t>(UINT32_MAX - 1, UINT32_MAX), 0);
+  EXPECT_EQ(remainder_of<std::int8_t>(-128, 7), -2);
   EXPECT_EQ(power<std::int64_t>(3, 39), 4052555153018976267);
   EXPECT_EQ(power<std::int32_t>(-1, -3), -1);
   EXPECT_EQ(power<std::int32_t>(2, -1), 0);

@@ -1,6 +1,7 @@
 #include "executors/cpu/lanes.h"
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 
 #include "executors/cpu/element_types.h"
@@ -35,24 +36,28 @@ LOCKSTEP_INLINE void apply(void* out, const Lanes* operands, std::size_t count,
   using Out = decltype(Op()(In()...));
   const Lanes lanes[] = {{operands[I].data, operands[I].mask}...};
   auto* results = static_cast<Out*>(out);
-  std::size_t start = 0;
-  const auto blocks_of = [&](auto width) __attribute__((always_inline)) {
-    for (; start + width <= count; start += width) {
+  if (count < kBlock) {
+#pragma omp simd if (false)
+    for (std::size_t i = 0; i < count; ++i) results[i] = Op()(block_at<In>(lanes[I], 0)[i]...);
+    return;
+  }
+  const auto compute = [&](auto width, std::size_t start, Out* to) __attribute__((always_inline)) {
 #pragma omp simd
-      for (std::size_t i = 0; i < width.value; ++i) {
-        results[start + i] = Op()(block_at<In>(lanes[I], start)[i]...);
-      }
-    }
+    for (std::size_t i = 0; i < width.value; ++i) to[i] = Op()(block_at<In>(lanes[I], start)[i]...);
   };
+  // A last block that overlaps the one before comes first, as results may replace its operands.
+  Out last[kBlock];
+  if (count % kBlock != 0) compute(Width<kBlock>(), count - kBlock, last);
   // A block must fill a vector with its narrowest type, or the compiler takes shorter vectors.
   constexpr std::size_t kWidest =
       std::min<std::size_t>(HWY_MAX_BYTES, kUniformLanes) / std::min({sizeof(Out), sizeof(In)...});
-  if constexpr (kWidest > kBlock) blocks_of(Width<kWidest>());
-  blocks_of(Width<kBlock>());
-#pragma omp simd if (false)
-  for (std::size_t i = 0; i < count - start; ++i) {
-    results[start + i] = Op()(block_at<In>(lanes[I], start)[i]...);
+  std::size_t start = 0;
+  if constexpr (kWidest > kBlock) {
+    for (; start + kWidest <= count; start += kWidest)
+      compute(Width<kWidest>(), start, results + start);
   }
+  for (; start + kBlock <= count; start += kBlock) compute(Width<kBlock>(), start, results + start);
+  if (count % kBlock != 0) std::memcpy(results + count - kBlock, last, sizeof(last));
 }
 
 template <typename Op, typename... In>
@@ -273,10 +278,14 @@ void reduce_float_rows(void* out, const void* in, std::size_t rows, std::size_t 
       a = combine(combine(a, b), combine(c, d));
     }
     while (done + kLanes <= length) a = combine(a, next());
-    T total = hn::GetLane(Op == ScalarOp::Add   ? hn::SumOfLanes(tag, a)
-                          : Op == ScalarOp::Max ? hn::MaxOfLanes(tag, a)
-                                                : hn::MinOfLanes(tag, a));
-    for (; done < length; ++done) total = Scalar()(total, row[done]);
+    if (done < length) {
+      const auto seen = hn::FirstN(tag, done + kLanes - length);
+      done = length - kLanes;
+      a = hn::IfThenElse(seen, a, combine(a, next()));
+    }
+    const T total = hn::GetLane(Op == ScalarOp::Add   ? hn::SumOfLanes(tag, a)
+                                : Op == ScalarOp::Max ? hn::MaxOfLanes(tag, a)
+                                                      : hn::MinOfLanes(tag, a));
     static_cast<T*>(out)[r] =
         hn::AllFalse(tag, saw_nan) ? total : std::numeric_limits<T>::quiet_NaN();
   }

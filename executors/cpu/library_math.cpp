@@ -85,6 +85,7 @@ MapFunction scalar_math_function(ScalarOp op, DType dtype) {
 
 MapFunction math_function(ScalarOp op, DType dtype) {
   MapFunction function = dtype == DType::F32 ? f32_vector_function(op) : nullptr;
+  if (function == nullptr) function = wide_vector_function(op, dtype);
   if (function == nullptr) function = scalar_math_function(op, dtype);
   if (function != nullptr) return function;
   throw std::logic_error(std::string(name_of(op)) + " is not defined for " +

@@ -13,8 +13,8 @@ using plan::Instruction;
 using plan::Kernel;
 using Kind = Instruction::Kind;
 
-// A smaller piece costs more to set up than it saves, and a thinner one reads in short runs.
-constexpr std::int64_t kFewestPoints = 4096;
+// Cutting a smaller kernel costs more than it saves, and a thinner piece reads in short runs.
+constexpr std::int64_t kFewestPoints = 8192;
 constexpr std::int64_t kShortestRun = 64;
 
 struct Seam {
@@ -29,11 +29,11 @@ std::optional<Seam> seam_of(const plan::Bound& bound, const Shape& domain) {
     return std::nullopt;
   }
   const std::int64_t run = row_major_strides(domain)[axis];
-  const std::int64_t slab = element_count(domain) / domain[axis];
+
   for (const std::int64_t edge : {std::int64_t{0}, bound.extent}) {
     const std::int64_t at = edge - bound.coordinate.offset;
     const std::int64_t thinner = std::min(at, domain[axis] - at);
-    if (thinner > 0 && thinner * run >= kShortestRun && thinner * slab >= kFewestPoints) {
+    if (thinner * run >= kShortestRun && element_count(domain) >= kFewestPoints) {
       return Seam{axis, at};
     }
   }

@@ -82,12 +82,18 @@ LOCKSTEP_INLINE bool is_minus_one(T x) {
 
 template <std::integral T>
 LOCKSTEP_INLINE T quotient(T a, T b) {
+  if constexpr (sizeof(T) < 8) {
+    // Vectors divide only floats. f64 is near enough never to round up to the next whole number.
+    const auto whole =
+        static_cast<std::int64_t>(static_cast<double>(a) / static_cast<double>(b | (b == 0)));
+    return static_cast<T>(whole * (b != 0));
+  }
   return b == 0 ? T{0} : is_minus_one(b) ? negated(a) : static_cast<T>(a / b);
 }
 
 template <std::integral T>
 LOCKSTEP_INLINE T remainder_of(T a, T b) {
-  return b == 0 || is_minus_one(b) ? T{0} : static_cast<T>(a % b);
+  return b == 0 ? T{0} : Sum()(a, negated(Product()(quotient(a, b), b)));
 }
 
 template <std::integral T>

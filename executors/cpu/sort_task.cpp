@@ -20,6 +20,18 @@ auto rank_of(T key) {
   }
 }
 
+// Up to this length, counting costs less than starting a sort.
+constexpr std::size_t kShortRow = 20;
+
+void order_by_counting(const std::uint64_t* ranks, std::size_t length, std::uint64_t* order) {
+  for (std::size_t i = 0; i < length; ++i) {
+    std::size_t place = 0;
+    for (std::size_t j = 0; j < i; ++j) place += ranks[j] <= ranks[i] ? 1 : 0;
+    for (std::size_t j = i + 1; j < length; ++j) place += ranks[j] < ranks[i] ? 1 : 0;
+    order[place] = i;
+  }
+}
+
 // Sorts numbers with the rank in their high half and the index in their low, which keeps ties in
 // order.
 class SortTask final : public Task {
@@ -50,7 +62,11 @@ class SortTask final : public Task {
     auto* wide = reinterpret_cast<hwy::uint128_t*>(memory.workspace);
     for (const T* end = keys + size_; keys < end; keys += length, order += length) {
       const auto rank = [&](std::size_t i) { return rank_of(value_of(keys[i])) ^ flip; };
-      if (sizeof(T) < 8 && length <= UINT32_MAX) {
+      if (length <= kShortRow) {
+        std::uint64_t ranks[kShortRow];
+        for (std::size_t i = 0; i < length; ++i) ranks[i] = rank(i);
+        order_by_counting(ranks, length, order);
+      } else if (sizeof(T) < 8 && length <= UINT32_MAX) {
 #pragma omp simd
         for (std::size_t i = 0; i < length; ++i) order[i] = rank(i) << 32 | i;
         sorter(order, length, hwy::SortAscending());

@@ -205,48 +205,19 @@ void each_vector(void* out, const Lanes* operands, std::size_t count) {
   const auto* in = static_cast<const float*>(operands[0].data);
   const std::size_t mask = operands[0].mask;
   auto* results = static_cast<float*>(out);
-  std::size_t done = 0;
-  for (; done + kLanes <= count; done += kLanes) {
+  if (count < kLanes) {
+    float few[kLanes] = {};
+    std::copy_n(in, count, few);
+    hn::StoreU(Function(hn::LoadU(kTag, few)), kTag, few);
+    std::copy_n(few, count, results);
+    return;
+  }
+  // The last vector may overlap the one before, whose results may replace its operands.
+  const Vector last = hn::LoadU(kTag, in + ((count - kLanes) & mask));
+  for (std::size_t done = 0; done + kLanes < count; done += kLanes) {
     hn::StoreU(Function(hn::LoadU(kTag, in + (done & mask))), kTag, results + done);
   }
-  if (done == count) return;
-  float rest[kLanes] = {};
-  std::copy_n(in + (done & mask), count - done, rest);
-  hn::StoreU(Function(hn::LoadU(kTag, rest)), kTag, rest);
-  std::copy_n(rest, count - done, results + done);
-}
-
-// In f64, where exp(y log |x|) has bits to spare. The library takes whatever is unusual.
-void powers(void* out, const Lanes* operands, std::size_t count) {
-  const MapFunction exact = scalar_math_function(plan::ScalarOp::Pow, DType::F32);
-  std::size_t done = 0;
-  const auto at = [&](std::size_t operand) {
-    return static_cast<const float*>(operands[operand].data) + (done & operands[operand].mask);
-  };
-  const auto exactly = [&](std::size_t length) {
-    const Lanes part[] = {{at(0)}, {at(1)}};
-    exact(static_cast<float*>(out) + done, part, length);
-  };
-  const hn::ScalableTag<double> wide;
-  const hn::Rebind<float, decltype(wide)> narrow;
-  constexpr std::size_t kStep = hn::MaxLanes(wide);
-  for (; done + kStep <= count; done += kStep) {
-    const auto x = hn::PromoteTo(wide, hn::LoadU(narrow, at(0)));
-    const auto y = hn::PromoteTo(wide, hn::LoadU(narrow, at(1)));
-    const auto logarithm = y * hn::Log(wide, hn::Abs(x));
-    const auto is_usual =
-        hn::And(hn::And(hn::IsFinite(x), hn::Abs(logarithm) < hn::Set(wide, 80)),
-                hn::Or(x > hn::Zero(wide), hn::And(x < hn::Zero(wide), hn::Round(y) == y)));
-    if (!hn::AllTrue(wide, is_usual)) {
-      exactly(kStep);
-      continue;
-    }
-    const auto size = hn::Exp(wide, logarithm);
-    const auto half = y * hn::Set(wide, 0.5);
-    const auto power = hn::IfThenElse(hn::Round(half) == half, size, hn::CopySignToAbs(size, x));
-    hn::StoreU(hn::DemoteTo(narrow, power), narrow, static_cast<float*>(out) + done);
-  }
-  exactly(count - done);
+  hn::StoreU(Function(last), kTag, results + count - kLanes);
 }
 
 }  // namespace
@@ -285,8 +256,7 @@ MapFunction find_vector_function(plan::ScalarOp op) {
       return each_vector<tanh_of>;
     case plan::ScalarOp::Tan:
       return each_vector<tan_of>;
-    case plan::ScalarOp::Pow:
-      return powers;
+
     case plan::ScalarOp::Erf:
       return each_vector<erf_of>;
     default:

@@ -18,6 +18,18 @@ Window pooling_window(const Call& call) {
 
 Value widened_tap(const Values& tap) { return widen(tap[0]); }
 
+// Combines `term` of the elements of each window. Large ones that overlap share their columns.
+Value pool(ScalarOp op, const Window& window, Value x, double fill, const TapTerm& term) {
+  const std::int64_t taps = element_count(window.kernel);
+  if (taps <= 9 || taps <= element_count(window.strides))
+    return fold_taps(op, window.rank(), {window.slide(x, fill)}, term);
+  x = term({x});
+  for (std::size_t axis = 0; axis < window.rank(); ++axis) {
+    x = fold_taps(op, window.rank(), {window.along_only(axis).slide(x, fill)}, widened_tap);
+  }
+  return x;
+}
+
 // The position of the first element of each window that equals its maximum.
 Value winning_positions(const Call& call, const Window& window, Value taps, Value largest) {
   const Value x = call[0];
@@ -40,10 +52,9 @@ Values max_pool(const Call& call) {
   const double lowest = is_float(dtype)      ? -std::numeric_limits<double>::infinity()
                         : dtype == DType::I8 ? INT8_MIN
                                              : 0;
-  const Value taps = window.slide(call[0], lowest);
-  const Value largest = fold_taps(ScalarOp::Max, window.rank(), {taps}, widened_tap);
+  const Value largest = pool(ScalarOp::Max, window, call[0], lowest, widened_tap);
   if (!call.node.has_output(1)) return {largest};
-  return {largest, winning_positions(call, window, taps, largest)};
+  return {largest, winning_positions(call, window, window.slide(call[0], lowest), largest)};
 }
 
 // How many taps each place averages. What ceil_mode lets overhang the padding never counts.
@@ -65,8 +76,7 @@ Value counted_taps(const Call& call, const Window& window, DType dtype) {
 
 Value average_pool(const Call& call) {
   const Window window = pooling_window(call);
-  const Value total =
-      fold_taps(ScalarOp::Add, window.rank(), {window.slide(call[0], 0)}, widened_tap);
+  const Value total = pool(ScalarOp::Add, window, call[0], 0, widened_tap);
   return total / counted_taps(call, window, total.dtype());
 }
 
@@ -84,9 +94,8 @@ Value lp_norm(const Call& call, const std::function<Value(const TapTerm&)>& tota
 
 Value lp_pool(const Call& call) {
   const Window window = pooling_window(call);
-  return lp_norm(call, [&](const TapTerm& term) {
-    return fold_taps(ScalarOp::Add, window.rank(), {window.slide(call[0], 0)}, term);
-  });
+  return lp_norm(
+      call, [&](const TapTerm& term) { return pool(ScalarOp::Add, window, call[0], 0, term); });
 }
 
 Value global_lp_pool(const Call& call) {

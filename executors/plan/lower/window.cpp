@@ -79,6 +79,17 @@ void Window::share_padding(std::size_t axis, std::int64_t total, bool odd_one_la
   after[axis] = total - before[axis];
 }
 
+Window Window::along_only(std::size_t axis) const {
+  Window line = *this;
+  for (std::size_t other = 0; other < rank(); ++other) {
+    if (other == axis) continue;
+    line.kernel[other] = line.strides[other] = 1;
+    line.before[other] = line.after[other] = 0;
+    line.image[other] = line.places[other] = other < axis ? places[other] : image[other];
+  }
+  return line;
+}
+
 Value Window::slide(Value x, Operand fill) const {
   Shape trailing = {0, 0};
   for (std::size_t axis = 0; axis < rank(); ++axis) {

@@ -19,6 +19,9 @@ struct Window {
   // Splits padding between the two ends.
   void share_padding(std::size_t axis, std::int64_t total, bool odd_one_last);
 
+  // This window along one axis alone, over an image that it has already crossed along those before.
+  Window along_only(std::size_t axis) const;
+
   // The view [kernel..., N, C, places...] of the padded image.
   Value slide(Value x, Operand fill) const;
   // Where along `axis` of the image each tap lies, over [kernel..., places...].
