@@ -16,8 +16,7 @@ constexpr std::int64_t kVectorPoints = kUniformLanes;
 constexpr std::int64_t kLongestInterleavedRow = 32;
 // From this length, a run is better read in place than joined to others by copying.
 constexpr std::int64_t kLongRun = 256;
-// From this length, a reduced row is better off with a tile of its own.
-constexpr std::int64_t kLongRow = 128;
+constexpr std::int64_t kShortRow = 128;
 // Starting a run or an operation costs about as much as moving this many elements one by one.
 constexpr double kStartCost = 8;
 
@@ -73,6 +72,38 @@ bool prefers_across(const plan::Kernel& kernel) {
          cost_per_point(kernel, Order::AcrossRows) < cost_per_point(kernel, Order::WholeRows);
 }
 
+// Tiles end where the last few axes do, so that loads within those are dense or uniform.
+Tiling tile_outer_axes(const plan::Kernel& kernel, Order order) {
+  const bool across = order == Order::AcrossRows;
+  const std::int64_t last = kernel.outer_rank == 0 ? 1 : kernel.domain[kernel.outer_rank - 1];
+  const bool takes_single_runs = last >= (across ? kVectorPoints : kLongRun);
+  const std::int64_t shortest_fence = takes_single_runs ? last : 2 * kLongRun;
+  std::int64_t fence = 1;
+  for (std::size_t axis = kernel.outer_rank; axis-- > 0 && fence < shortest_fence;)
+    fence *= kernel.domain[axis];
+  // Short rows are read again for each of their points, so all of a tile's must stay in the cache.
+  const std::int64_t longest =
+      across && kernel.row_length() <= kShortRow ? kTilePoints / 4 : kTilePoints;
+  const std::int64_t tile = even_piece(fence, longest, takes_single_runs ? kVectorPoints : last);
+  return {order, tile, tile, fence};
+}
+
+Tiling tile_rows(const plan::Kernel& kernel) {
+  const std::int64_t length = kernel.row_length();
+  const std::int64_t longest_whole_row =
+      plan::revisits_row(kernel) ? plan::kMaxRevisitedRow : kTilePoints;
+  if (length > longest_whole_row) return {Order::AlongRow, 1, kTilePoints, kernel.rows()};
+  // A kernel that only reduces keeps no tile, so it can take many rows at a time.
+  const bool only_reduces =
+      kernel.instructions.size() == 2 &&
+      Walk(kernel.domain, kernel.instructions[0].access, kernel.instructions[0].bounds).is_dense();
+  const bool is_long = length >= (plan::reduces(kernel) ? kLongRun : kTilePoints);
+  const std::int64_t rows = std::min(kernel.rows(), only_reduces ? kLongRun
+                                                    : is_long    ? 1
+                                                                 : kTilePoints / length);
+  return {Order::WholeRows, rows, rows * length, kernel.rows()};
+}
+
 }  // namespace
 
 Walk element_walk(const plan::Kernel& kernel, const Tiling& tiling, plan::Access access,
@@ -123,30 +154,8 @@ Tiling choose_tiling(const plan::Kernel& kernel) {
     return {Order::Interleaved, group, group * length, rows};
   }
   if (only_copies(kernel)) return {Order::WholeRows, rows, rows, rows};
-  const bool across = prefers_across(kernel);
-  if (length == 1 || across) {
-    const std::int64_t last = kernel.outer_rank == 0 ? 1 : kernel.domain[kernel.outer_rank - 1];
-    std::int64_t fence = 1;
-    for (std::size_t axis = kernel.outer_rank; axis-- > 0 && fence < kLongRun;)
-      fence *= kernel.domain[axis];
-    // Short rows are read again for each of their points, so all of a tile's must stay in the
-    // cache.
-    const std::int64_t longest = across && length <= kLongRow ? kTilePoints / 4 : kTilePoints;
-    const std::int64_t tile = even_piece(fence, longest, last < kLongRun ? last : kVectorPoints);
-    return {across ? Order::AcrossRows : Order::WholeRows, tile, tile, fence};
-  }
-  const std::int64_t longest_whole_row =
-      plan::revisits_row(kernel) ? plan::kMaxRevisitedRow : kTilePoints;
-  if (length > longest_whole_row) return {Order::AlongRow, 1, kTilePoints, rows};
-  // A kernel that only reduces keeps no tile, so it can take many rows at a time.
-  const bool only_reduces =
-      kernel.instructions.size() == 2 &&
-      Walk(kernel.domain, kernel.instructions[0].access, kernel.instructions[0].bounds).is_dense();
-  const bool is_long = length >= (plan::reduces(kernel) ? kLongRow : kTilePoints);
-  const std::int64_t tile_rows = std::min(rows, only_reduces ? kLongRow
-                                                : is_long    ? 1
-                                                             : kTilePoints / length);
-  return {Order::WholeRows, tile_rows, tile_rows * length, rows};
+  if (prefers_across(kernel)) return tile_outer_axes(kernel, Order::AcrossRows);
+  return length == 1 ? tile_outer_axes(kernel, Order::WholeRows) : tile_rows(kernel);
 }
 
 void block_transposes(plan::Kernel& kernel) {
