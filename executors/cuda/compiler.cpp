@@ -29,13 +29,13 @@ Compiler::Compiler(const Device& device, const CudaOptions& options)
       cache_(options.kernel_cache.empty() ? default_kernel_cache() : options.kernel_cache,
              options.on_cache_entry, {}) {}
 
-std::string Compiler::image(const std::string& source, ImageKind kind) {
+std::string Compiler::image(const Source& source, ImageKind kind) {
   std::string recipe = nvrtc_.version();
-  for (const std::string& option : nvrtc_.options(sm_, kind)) recipe += " " + option;
-  return cache_.get(recipe + "\n" + source, [&] { return nvrtc_.compile(source, sm_, kind); });
+  for (const std::string& option : nvrtc_.options(sm_, kind, source.effort)) recipe += " " + option;
+  return cache_.get(recipe + "\n" + source.text, [&] { return nvrtc_.compile(source, sm_, kind); });
 }
 
-Module Compiler::load(const std::string& source) {
+Module Compiler::load(const Source& source) {
   return {device_, [&](CUmodule* module) {
             const Driver& driver = device_.driver();
             const ImageKind kind = kind_;

@@ -17,9 +17,9 @@ class Compiler {
 
   // The SM that code is compiled for.
   int sm() const { return sm_; }
-  std::string image(const std::string& source, ImageKind kind);
+  std::string image(const Source& source, ImageKind kind);
   // Needs the context to be current.
-  Module load(const std::string& source);
+  Module load(const Source& source);
 
  private:
   const Device& device_;

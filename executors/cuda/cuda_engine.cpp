@@ -17,20 +17,6 @@
 namespace lockstep::cuda {
 namespace {
 
-void find_kernels(const Tasks& tasks, LoadedPlan& loaded) {
-  for (const Task& task : tasks) {
-    if (const auto* launch = std::get_if<Launch>(&task.work)) {
-      const std::string& name = loaded.schedule.kernel_names[launch->kernel];
-      loaded.kernels[launch->kernel] = find_kernel(*loaded.device, loaded.module, name.c_str());
-    } else if (const auto* loop = std::get_if<LoopTask>(&task.work)) {
-      find_kernels(loop->body, loaded);
-    } else if (const auto* branch = std::get_if<BranchTask>(&task.work)) {
-      find_kernels(branch->if_true, loaded);
-      find_kernels(branch->if_false, loaded);
-    }
-  }
-}
-
 std::string describe(const Tasks& tasks, const Schedule& schedule, const std::string& indent = "") {
   std::string text;
   const auto nested = [&](std::string_view heading, const Tasks& body) {
@@ -90,9 +76,12 @@ class CudaEngine : public plan::Engine {
     const LoopPolicy policy = policy_for(plan, flags);
     const Schedule schedule = schedule_of(plan, policy, flags);
     if (kind == Explanation::Summary) return summary(schedule, policy, flags);
-    if (kind == Explanation::Dot || schedule.source.empty()) return "";
-    return kind == Explanation::Source ? schedule.source
-                                       : compiler_.image(schedule.source, ImageKind::Ptx);
+    if (kind == Explanation::Dot) return "";
+    std::string text;
+    for (const auto& [source, kernels] : schedule.modules) {
+      text += kind == Explanation::Source ? source.text : compiler_.image(source, ImageKind::Ptx);
+    }
+    return text;
   }
 
   bool has_device_memory() const override { return true; }
@@ -133,10 +122,14 @@ class CudaEngine : public plan::Engine {
 
   void load_kernels(LoadedPlan& loaded) const {
     Schedule& schedule = loaded.schedule;
-    if (schedule.source.empty()) return;
-    loaded.module = compiler_.load(std::exchange(schedule.source, {}));
     loaded.kernels.resize(schedule.kernel_names.size());
-    find_kernels(schedule.tasks, loaded);
+    for (const auto& [source, kernels] : std::exchange(schedule.modules, {})) {
+      const Module& module = loaded.modules.emplace_back(compiler_.load(source));
+      for (const std::size_t kernel : kernels) {
+        loaded.kernels[kernel] =
+            find_kernel(*device_, module, schedule.kernel_names[kernel].c_str());
+      }
+    }
   }
 
   std::shared_ptr<const ConditionalKernels> conditional_kernels() const {
@@ -145,7 +138,7 @@ class CudaEngine : public plan::Engine {
     require_conditional_nodes(device_->sm(), device_->driver_version());
     auto kernels = std::make_shared<ConditionalKernels>();
     try {
-      kernels->module = compiler_.load(conditional_kernels_source());
+      kernels->module = compiler_.load({conditional_kernels_source()});
       kernels->loop = find_kernel(*device_, kernels->module, kLoopConditionKernel);
       kernels->branch = find_kernel(*device_, kernels->module, kBranchConditionKernel);
     } catch (const BackendError& error) {

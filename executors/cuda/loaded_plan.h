@@ -21,7 +21,7 @@ struct LoadedPlan {
   std::shared_ptr<const Device> device;
   std::shared_ptr<MemoryPool> pool;
   Schedule schedule;
-  Module module;
+  std::vector<Module> modules;
   // By Launch::kernel.
   std::vector<CUfunction> kernels;
   // By buffer, and null for all but constants.

@@ -115,24 +115,29 @@ int Nvrtc::target_for(int device_sm) const {
       version(), device_sm, sms_.front()));
 }
 
-std::vector<std::string> Nvrtc::options(int sm, ImageKind kind) const {
+std::vector<std::string> Nvrtc::options(int sm, ImageKind kind, Effort effort) const {
   // Contraction would round a value one way where it is compared and another where it is stored.
   std::vector<std::string> options = {
       fmt::format("--gpu-architecture={}_{}", kind == ImageKind::Ptx ? "compute" : "sm", sm),
       "--std=c++17", "--minimal", "--fmad=false", "--disable-warnings"};
   // NVRTC's own cache would initialize the system's driver, which need not be the one in use.
   if (std::pair(major_, minor_) >= std::pair(12, 9)) options.emplace_back("--no-cache");
+  // For machine code, this option would also hold back the assembler.
+  if (effort == Effort::Light && kind == ImageKind::Ptx && major_ >= 13) {
+    options.emplace_back("--Ofast-compile=min");
+  }
   return options;
 }
 
-std::string Nvrtc::compile(const std::string& source, int sm, ImageKind kind) const {
+std::string Nvrtc::compile(const Source& source, int sm, ImageKind kind) const {
   const Functions& api = *functions_;
   nvrtcProgram program = nullptr;
-  api.check(api.nvrtcCreateProgram(&program, source.c_str(), "lockstep.cu", 0, nullptr, nullptr));
+  api.check(
+      api.nvrtcCreateProgram(&program, source.text.c_str(), "lockstep.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
       &program, api.nvrtcDestroyProgram);
 
-  const std::vector<std::string> words = options(sm, kind);
+  const std::vector<std::string> words = options(sm, kind, source.effort);
   std::vector<const char*> arguments;
   for (const std::string& word : words) arguments.push_back(word.c_str());
   const nvrtcResult result =

@@ -9,6 +9,18 @@ namespace lockstep::cuda {
 
 enum class ImageKind : std::uint8_t { Ptx, Cubin };
 
+// How hard NVRTC optimizes before it writes PTX, which the driver then optimizes fully in any case.
+// The kind of kernel decides, and never its size, so small tests compile as large programs do.
+enum class Effort : std::uint8_t {
+  Light,  // enough for kernels that wait for memory
+  Full,
+};
+
+struct Source {
+  std::string text;
+  Effort effort = Effort::Light;
+};
+
 // NVIDIA's run-time compiler. Thread-safe. Everything here throws BackendError.
 class Nvrtc {
  public:
@@ -21,8 +33,8 @@ class Nvrtc {
   // The SM to compile for: the device's own, or else the nearest below it.
   int target_for(int device_sm) const;
 
-  std::vector<std::string> options(int sm, ImageKind kind) const;
-  std::string compile(const std::string& source, int sm, ImageKind kind) const;
+  std::vector<std::string> options(int sm, ImageKind kind, Effort effort) const;
+  std::string compile(const Source& source, int sm, ImageKind kind) const;
 
  private:
   struct Functions;

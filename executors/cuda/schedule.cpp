@@ -43,7 +43,10 @@ class Scheduler {
 
   Schedule finish() && {
     schedule_.tasks = tasks_of(plan_.steps);
-    schedule_.source = module_.source();
+    for (const Effort effort : {Effort::Light, Effort::Full}) {
+      ModuleCode code = module_.code_for(effort);
+      if (!code.kernels.empty()) schedule_.modules.push_back(std::move(code));
+    }
     return std::move(schedule_);
   }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "executors/cuda/gemm.h"
+#include "executors/cuda/nvrtc.h"
 #include "executors/plan/plan.h"
 
 // A plan turned into CUDA C++ and one list of launches, which graphs and streams both follow.
@@ -69,6 +70,11 @@ struct Segment {
   std::size_t end = 0;
 };
 
+struct ModuleCode {
+  Source source;
+  std::vector<std::size_t> kernels;
+};
+
 struct Schedule {
   // The plan's buffers, then the kernels' own workspace.
   std::vector<plan::Buffer> buffers;
@@ -81,7 +87,9 @@ struct Schedule {
   plan::BufferId gemm_workspace = -1;
 
   Tasks tasks;
-  std::string source;
+  // One for each effort that some kernel needs.
+  std::vector<ModuleCode> modules;
+  // By Launch::kernel.
   std::vector<std::string> kernel_names;
   std::set<std::string_view> routes;
 };

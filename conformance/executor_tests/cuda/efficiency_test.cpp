@@ -71,7 +71,9 @@ Bindings random_inputs(const Program& program, std::int64_t m, std::int64_t n) {
   Random random(1);
   Bindings inputs;
   for (const auto& [name, tensor] : unread_inputs(program, m, n).device_inputs) {
-    inputs[name] = normal_tensor(tensor.dtype, tensor.shape, 0, 1, random);
+    inputs[name] = is_float(tensor.dtype)
+                       ? normal_tensor(tensor.dtype, tensor.shape, 0, 1, random)
+                       : uniform_tensor(tensor.dtype, tensor.shape, 0, 99, random);
   }
   return inputs;
 }
@@ -86,6 +88,7 @@ struct Workload {
 };
 
 constexpr char kMatrix[] = R"("x": "f32[m,n]")";
+constexpr char kTranspose[] = R"({"op": "Transpose", "in": ["x"], "out": ["y"]})";
 constexpr char kProduct[] = R"({"op": "MatMul", "in": ["a", "b"], "out": ["y"]})";
 
 class Workloads : public testing::TestWithParam<Workload> {};
@@ -108,10 +111,18 @@ INSTANTIATE_TEST_SUITE_P(
                     {"op": "Add", "in": ["g", "r"], "out": ["y"]})"},
         Workload{"SumOfAll", kMatrix, R"({"op": "ReduceSum", "in": ["x"], "out": ["y"]})"},
         Workload{"SumOfColumns", kMatrix,
-                 R"({"op": "ReduceSum", "in": ["x", "first"], "out": ["y"]})", 0},
-        Workload{"Transpose", kMatrix, R"({"op": "Transpose", "in": ["x"], "out": ["y"]})", 0},
-        Workload{"CumSum", kMatrix, R"({"op": "CumSum", "in": ["x", "last"], "out": ["y"]})", 0},
+                 R"({"op": "ReduceSum", "in": ["x", "first"], "out": ["y"]})"},
+        Workload{"SoftmaxOfColumns", R"("x": "f32[m,n]")",
+                 R"({"op": "Softmax", "in": ["x"], "out": ["y"], "attrs": {"axis": 0}})"},
+        Workload{"Transpose", kMatrix, kTranspose},
+        Workload{"TransposeU8", R"("x": "u8[m,n]")", kTranspose},
+        Workload{"TransposeF16", R"("x": "f16[m,n]")", kTranspose},
+        Workload{"TransposeF64", R"("x": "f64[m,n]")", kTranspose},
+        Workload{"CumSum", kMatrix, R"({"op": "CumSum", "in": ["x", "last"], "out": ["y"]})"},
+        Workload{"CumSumOfColumns", kMatrix,
+                 R"({"op": "CumSum", "in": ["x", "first"], "out": ["y"]})"},
         Workload{"MatrixTimesVector", R"("a": "f32[m,n]", "b": "f32[n]")", kProduct},
+        Workload{"VectorTimesMatrix", R"("a": "f32[m]", "b": "f32[m,n]")", kProduct, 75},
         Workload{"MatMulF32", R"("a": "f32[m,n]", "b": "f32[n,m]")", kProduct, 90},
         Workload{"MatMulTf32", R"("a": "f32[m,n]", "b": "f32[n,m]")", kProduct, 90, "tf32=true"},
         Workload{"MatMulF16", R"("a": "f16[m,n]", "b": "f16[n,m]")", kProduct, 90}),
@@ -151,10 +162,11 @@ TEST_P(Workloads, FillAnH100WithoutSpills) {
   const Context context = unread_inputs(test_case.program, 8192, 4096);
   const auto blocks = numbers_after(executable->explain(context, Explanation::Summary), "grid ");
   const std::string report = assemble(executable->explain(context, Explanation::Ptx), 90);
-  ASSERT_THAT(blocks, testing::ElementsAre(testing::Ge(132)));
+  ASSERT_THAT(blocks, testing::Each(testing::Ge(132)));
   ASSERT_THAT(report, HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"));
-  fmt::print("{}: {} blocks, {} registers\n", workload.name, blocks[0],
-             numbers_after(report, "Used ").at(0));
+  EXPECT_THAT(numbers_after(report, "stack frame, "), testing::Each(0));
+  fmt::print("{}: {} blocks, {} registers\n", workload.name, blocks.at(0),
+             std::ranges::max(numbers_after(report, "Used ")));
 }
 
 TEST(Efficiency, AJacobiTripWithItsConvergenceTestIsAtMostTwoKernels) {
@@ -173,38 +185,148 @@ TEST(Efficiency, AJacobiTripWithItsConvergenceTestIsAtMostTwoKernels) {
   EXPECT_LE(many_kernels - few_kernels, 2 * (many_trips - few_trips));
 }
 
-TEST(Efficiency, BenchmarkLoopsLaunchFewKernelsATripAndSpillNothing) {
-  // The most launches in a trip, without `resident_loops` and with it.
-  const std::tuple<const char*, const char*, std::size_t, std::size_t> loops[] = {
-      {"jacobi", "32", 2, 0},
-      {"jacobi", "512", 2, 2},
-      {"conjugate_gradients", "64", 2, 0},
-      {"conjugate_gradients", "1024", 2, 2},
-      {"newton", "256", 1, 0},
-      {"newton", "262144", 1, 1},
-      {"k_means", "256", 6, 0},
-      {"k_means", "16384", 6, 6},
-      {"contact_solver", "128", 6, 0},
-      {"contact_solver", "8192", 6, 6},
-      {"lstm", "16", 4, 0},
-      {"lstm", "256", 4, 2},
-      {"greedy_decoding", "32", 18, 0},
-      {"greedy_decoding", "256", 18, 11}};
+TEST(Efficiency, RowsOfAnyLengthStayOutOfLocalMemory) {
+  if (!has_ptxas()) GTEST_SKIP() << "ptxas is not installed";
   Rig rig(90);
-  for (const auto& [name, size, most, most_resident] : loops) {
+  for (const char* type : {"f32", "f16"}) {
     const Case test_case =
-        load_case(fmt::format("{}/benchmarks/loops/{}.json@{}", LOCKSTEP_SOURCE_DIR, name, size));
-    const Context context(test_case.runs[0].inputs);
-    for (const bool resident : {false, true}) {
-      SCOPED_TRACE(fmt::format("{}, resident: {}", test_case.name, resident));
-      const auto executable = rig.compile(test_case, {fmt::format("resident_loops={}", resident)});
-      const std::string summary = executable->explain(context, Explanation::Summary);
-      const std::size_t launches = numbers_after(summary, "    launch ").size();
-      EXPECT_LE(launches, resident ? most_resident : most);
-      fmt::print("{}, resident_loops={}: {} launches a trip\n", test_case.name, resident, launches);
-      if (!resident || !has_ptxas()) continue;
-      const std::string report = assemble(executable->explain(context, Explanation::Ptx), 90);
-      EXPECT_THAT(numbers_after(report, "stack frame, "), testing::Each(0)) << report;
+        sized_case(fmt::format(R"("x": "{0}[m,n]", "g": "{0}[n]", "b": "{0}[n]")", type),
+                   R"({"op": "LayerNormalization", "in": ["x", "g", "b"], "out": ["y"]})");
+    const auto executable = rig.compile(test_case);
+    for (const std::int64_t length : {8192, 16383, 16384, 32768, 65536}) {
+      const Context context = unread_inputs(test_case.program, 256, length);
+      EXPECT_THAT(assemble(executable->explain(context, Explanation::Ptx), 90),
+                  HasSubstr(" 0 bytes stack frame, 0 bytes spill stores"))
+          << type << " rows of " << length;
+    }
+  }
+}
+
+// One size of a program under benchmarks/. A loop's figures are those of one trip.
+struct Benchmark {
+  const char* name;
+  std::int64_t size;
+  std::int64_t launches;
+  // The most that is moved, over the least that could be.
+  double bytes;
+  // Least share of bytes in 16-byte accesses, in percent.
+  int packed;
+  // The least size of its largest grid.
+  std::int64_t blocks;
+  // For a loop: the f32 elements that a trip must read, and those that it must write.
+  std::int64_t least_elements = 0;
+};
+
+constexpr Benchmark kBenchmarks[] = {
+    {"elementwise_chain", 4096, 1, 1.2, 95, 1},
+    {"elementwise_chain", 4194304, 1, 1.2, 95, 132},
+    {"softmax", 8, 1, 1.2, 95, 1},
+    {"softmax", 4096, 1, 1.2, 95, 132},
+    {"layer_normalization", 8, 1, 1.2, 95, 1},
+    {"layer_normalization", 4096, 1, 1.2, 95, 132},
+    {"reduction", 8, 1, 1.2, 95, 1},
+    {"reduction", 4096, 1, 1.2, 95, 132},
+    {"transpose", 64, 1, 1.2, 95, 1},
+    {"transpose", 2048, 1, 1.2, 95, 132},
+    {"non_zero", 64, 3, 2.2, 0, 1},
+    {"non_zero", 1024, 5, 2.2, 0, 132},
+    {"matmul", 64, 1, 1.2, 80, 1},
+    {"matmul", 1024, 1, 1.2, 95, 132},
+    // The field twice, and the source.
+    {"jacobi", 32, 1, 1.8, 0, 1, 3 * 32 * 32},
+    {"jacobi", 512, 2, 2.1, 0, 132, 3 * 512 * 512},
+    // The matrix, and three vectors twice.
+    {"conjugate_gradients", 64, 1, 1.2, 0, 1, (64 + 6) * 64},
+    {"conjugate_gradients", 1024, 1, 1.2, 95, 132, (1024 + 6) * 1024},
+    // The estimate twice, and two inputs.
+    {"newton", 256, 1, 1.2, 0, 1, 4 * 256},
+    {"newton", 262144, 1, 1.2, 95, 132, 4 * 262144},
+    // The points, and the centres twice.
+    {"k_means", 256, 3, 11, 0, 1, 8 * (256 + 2 * 16)},
+    {"k_means", 16384, 4, 12, 0, 132, 8 * (16384 + 2 * 16)},
+    // For each contact a normal, two i64 bodies and the impulse twice; the velocities twice.
+    {"contact_solver", 128, 1, 2, 0, 1, 9 * 128 + 6 * 256},
+    {"contact_solver", 8192, 2, 3.7, 0, 132, 9 * 8192 + 6 * 256},
+    // The state's weights; for four sequences, four gates' input, two states twice and an output.
+    {"lstm", 16, 1, 1.4, 0, 1, (4 * 16 + 4 * 9) * 16},
+    {"lstm", 256, 2, 1.2, 95, 132, (4 * 256 + 4 * 9) * 256},
+    // Four square matrices, three others, and two caches.
+    {"greedy_decoding", 32, 2, 1.2, 0, 1, (4 * 32 + 1024 + 128) * 32},
+    {"greedy_decoding", 256, 8, 1.2, 0, 1, (4 * 256 + 1024 + 128) * 256}};
+
+class Benchmarks : public testing::TestWithParam<Benchmark> {
+ protected:
+  static bool is_loop() { return GetParam().least_elements > 0; }
+
+  // The rise of each counter in a run, or in a loop's second trip.
+  auto counts_of(const Executable& executable) {
+    std::array<Counters, 3> marks = {rig_.counters(), rig_.counters()};
+    for (std::int64_t trips = 1; is_loop() && trips <= 2; ++trips) {
+      context_.trip_limit = trips;
+      EXPECT_THROW(executable.run(context_), RunawayLoop);
+      marks[trips] = rig_.counters();
+    }
+    if (!is_loop()) {
+      executable.run(context_);
+      marks[2] = rig_.counters();
+    }
+    return [marks](std::int64_t Counters::*counter) {
+      return marks[2].*counter - 2 * marks[1].*counter + marks[0].*counter;
+    };
+  }
+
+  std::int64_t least_bytes() const {
+    if (is_loop()) return 4 * GetParam().least_elements;
+    std::int64_t bytes = bytes_of(context_.inputs) + bytes_of(context_.outputs);
+    for (const auto& [name, tensor] : case_.program.graph.constants) {
+      bytes += static_cast<std::int64_t>(tensor.byte_size());
+    }
+    return bytes;
+  }
+
+  Rig rig_{90};
+  const Case case_ =
+      load_case(fmt::format("{}/benchmarks/{}/{}.json@{}", LOCKSTEP_SOURCE_DIR,
+                            is_loop() ? "loops" : "kernels", GetParam().name, GetParam().size));
+  Context context_{case_.runs[0].inputs};
+};
+
+INSTANTIATE_TEST_SUITE_P(Efficiency, Benchmarks, testing::ValuesIn(kBenchmarks),
+                         [](const auto& info) {
+                           return fmt::format("{}_{}", info.param.name, info.param.size);
+                         });
+
+TEST_P(Benchmarks, KeepTheirCounts) {
+  const Benchmark& wanted = GetParam();
+  const auto executable = rig_.compile(case_);
+  const auto count = counts_of(*executable);
+  const double bytes = static_cast<double>(count(&Counters::distinct_bytes_moved)) /
+                       static_cast<double>(least_bytes());
+  const std::int64_t packed = 100 * count(&Counters::bytes_in_16_byte_accesses) /
+                              (count(&Counters::bytes_loaded) + count(&Counters::bytes_stored));
+  const std::string summary = executable->explain(context_, Explanation::Summary);
+  const std::int64_t blocks = std::ranges::max(
+      numbers_after(summary.substr(is_loop() ? summary.find("each trip") : 0), ": grid "));
+  EXPECT_LE(count(&Counters::kernels_run), wanted.launches);
+  EXPECT_LE(bytes, wanted.bytes);
+  EXPECT_GE(packed, wanted.packed);
+  EXPECT_EQ(count(&Counters::bank_conflicts), 0);
+  EXPECT_GE(blocks, wanted.blocks);
+  fmt::print("{}: {} launches, {:.2f}x the least bytes, {}% in 16-byte accesses, {} blocks\n",
+             case_.name, count(&Counters::kernels_run), bytes, packed, blocks);
+}
+
+TEST_P(Benchmarks, SpillNothingAndAreResidentIfSmall) {
+  if (!has_ptxas()) GTEST_SKIP() << "ptxas is not installed";
+  const bool is_small_loop = is_loop() && GetParam().least_elements < 50'000;
+  for (const bool resident : {false, true}) {
+    if (resident && !is_small_loop) break;
+    const auto executable = rig_.compile(case_, {fmt::format("resident_loops={}", resident)});
+    const std::string report = assemble(executable->explain(context_, Explanation::Ptx), 90);
+    EXPECT_THAT(numbers_after(report, "stack frame, "), testing::Each(0)) << report;
+    if (resident) {
+      EXPECT_THAT(executable->explain(context_, Explanation::Summary),
+                  testing::Not(HasSubstr("each trip")));
     }
   }
 }
@@ -254,7 +376,7 @@ TEST(Ptxas, AssemblesTheExamplesAndTheConditionalKernelsOnEverySm) {
   for (const faults::Device& device : faults::default_virtual_devices()) {
     const int sm = *device.sm;
     EXPECT_THAT(
-        assemble(Nvrtc::get().compile(conditional_kernels_source(), sm, ImageKind::Ptx), sm),
+        assemble(Nvrtc::get().compile({conditional_kernels_source()}, sm, ImageKind::Ptx), sm),
         HasSubstr(kLoopConditionKernel));
     assemble_case(suite_case("examples/classifier_head"), sm);
     assemble_case(suite_case("examples/halve_until_small"), sm);

@@ -277,9 +277,9 @@ TEST(Nvrtc, ServesAnUnknownSmFromTheOneBelowAndReportsItsLog) {
   const Nvrtc& nvrtc = Nvrtc::get();
   EXPECT_EQ(nvrtc.target_for(990), nvrtc.supported_sms().back());
   EXPECT_THROW(nvrtc.target_for(30), BackendError);
-  EXPECT_THAT([&] { nvrtc.compile("nonsense x;", 90, ImageKind::Ptx); },
+  EXPECT_THAT([&] { nvrtc.compile({"nonsense x;"}, 90, ImageKind::Ptx); },
               ThrowsMessage<BackendError>(HasSubstr("nonsense")));
-  EXPECT_THAT(nvrtc.compile("__global__ void k() {}", 90, ImageKind::Cubin),
+  EXPECT_THAT(nvrtc.compile({"__global__ void k() {}"}, 90, ImageKind::Cubin),
               testing::StartsWith("\177ELF"));
 }
 

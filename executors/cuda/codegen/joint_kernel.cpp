@@ -109,7 +109,7 @@ class JointWriter {
                    : kind == Argument::Kind::Integer ? std::to_string(value)
                                                      : source_.loop_handle();
     }
-    return fmt::format("{}({});", source_.module().as_function(launch.kernel), arguments);
+    return fmt::format("{}({});", source_.function(launch.kernel), arguments);
   }
 
   void write_every_block(const Launch& launch) {
@@ -221,7 +221,7 @@ std::optional<std::int64_t> common_block_size(const ModuleSource& module,
   }
   int with_tiles = 0;
   for (const Launch& launch : launches) {
-    const Teamwork teamwork = module.teamwork_of(launch.kernel);
+    const Teamwork teamwork = module.routine(launch.kernel).teamwork;
     if (teamwork != Teamwork::None && launch.threads != threads) return std::nullopt;
     if (teamwork == Teamwork::Tiles && ++with_tiles > 1) return std::nullopt;
   }

@@ -280,7 +280,8 @@ void PointWriter::write_transfers(const std::vector<Transfer>& transfers, bool a
     const std::string pointer = are_stores ? source_.writes(buffer) : source_.reads(buffer);
     const std::string first = position(*access, At::FirstPoint);
     const std::string all = fmt::format("*(decltype({})*)&{}[{}]", pack, pointer, first);
-    const std::string one = fmt::format("{}[{} + j]", pointer, first);
+    // Spelled so, the elements share one address register.
+    const std::string one = fmt::format("(&{}[{}])[j]", pointer, first);
     const std::string element = pack + ".at[j]";
     whole.line("{} = {};", are_stores ? all : pack, are_stores ? pack : all);
     apart.line("{} = {};", are_stores ? one : element, are_stores ? element : one);

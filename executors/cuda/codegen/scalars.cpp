@@ -326,7 +326,7 @@ std::string fetch(ModuleSource& module, const PackPlace& from) {
         if (is_aligned && count >= N) return *(const Pack<T, N>*)&from[at];
         Pack<T, N> pack;
         #pragma unroll
-        for (int j = 0; j < N; ++j) pack.at[j] = j < count ? from[at + j * stride] : 0;
+        for (int j = 0; j < N; ++j) pack.at[j] = j < count ? (from + at)[j * stride] : 0;
         return pack;
       })");
   return fmt::format("{}<{}>({})", name, from.width, arguments_of(from));
@@ -341,7 +341,7 @@ std::string deposit(ModuleSource& module, const PackPlace& to, std::string_view 
           return;
         }
         #pragma unroll
-        for (int j = 0; j < N; ++j) if (j < count) to[at + j * stride] = pack.at[j];
+        for (int j = 0; j < N; ++j) if (j < count) (to + at)[j * stride] = pack.at[j];
       })");
   return fmt::format("{}({}, {});", name, arguments_of(to), pack);
 }

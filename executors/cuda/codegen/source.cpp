@@ -29,7 +29,13 @@ constexpr std::string_view kIsLastBlock = R"(
       return is_last;
     })";
 
-std::string function_name(const std::string& kernel_name) { return "block_of_" + kernel_name; }
+std::string alignment_test(const std::set<std::string>& pointers) {
+  std::string addresses;
+  for (const std::string& pointer : pointers) {
+    addresses += fmt::format("{}(u64){}", addresses.empty() ? "" : " | ", pointer);
+  }
+  return fmt::format("({}) % {} == 0", addresses, kPackBytes);
+}
 
 bool overlap(const plan::Buffer& left, const plan::Buffer& right) {
   return left.kind == plan::Buffer::Kind::Scratch && right.kind == plan::Buffer::Kind::Scratch &&
@@ -124,28 +130,31 @@ std::size_t ModuleSource::add_routine(std::string_view label, Routine routine) {
   return entry->second;
 }
 
-std::string ModuleSource::as_function(std::size_t routine) {
-  routines_[routine].is_function = true;
-  return function_name(schedule_.kernel_names[routine]);
+std::string ModuleSource::function_name(std::size_t routine) const {
+  return "block_of_" + schedule_.kernel_names[routine];
 }
 
-std::string ModuleSource::source() const {
-  if (routines_.empty()) return "";
+ModuleCode ModuleSource::code_for(Effort effort) const {
+  ModuleCode module{.source = {.effort = effort}};
+  std::set<std::size_t> functions;
   Code code = helpers_;
   for (std::size_t index = 0; index < routines_.size(); ++index) {
-    const Routine& routine = routines_[index];
-    const std::string& name = schedule_.kernel_names[index];
-    if (routine.is_function) {
-      code.line("HELPER void {}(u32 block_index, {}) {{\n{}}}", function_name(name),
-                routine.parameters, routine.body);
+    const Routine& kernel = routines_[index];
+    if (!kernel.is_kernel || kernel.effort != effort) continue;
+    for (const std::size_t called : kernel.calls) {
+      if (!functions.insert(called).second) continue;
+      code.line("HELPER void {}(u32 block_index, {}) {{\n{}}}", function_name(called),
+                routines_[called].parameters, routines_[called].body);
     }
-    if (!routine.is_kernel) continue;
     // Left to itself, ptxas spills registers to fit a second large block on a multiprocessor.
-    code.line("extern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{", routine.threads,
-              routine.threads > kBlockSize ? ", 1" : "", name, routine.kernel_parameters);
-    code.line("const u32 block_index = blockIdx.x;\n{}}}", routine.body);
+    code.line("extern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{", kernel.threads,
+              kernel.threads > kBlockSize ? ", 1" : "", schedule_.kernel_names[index],
+              kernel.kernel_parameters);
+    code.line("const u32 block_index = blockIdx.x;\n{}}}", kernel.body);
+    module.kernels.push_back(index);
   }
-  return std::string(kTypes.substr(1)) + code.indented();
+  module.source.text = std::string(kTypes.substr(1)) + code.indented();
+  return module;
 }
 
 std::string KernelSource::add_parameter(Argument argument) {
@@ -168,15 +177,25 @@ std::string KernelSource::integer(std::int64_t value) {
   return add_parameter({Argument::Kind::Integer, value});
 }
 
+std::string KernelSource::function(std::size_t routine) {
+  calls_.insert(routine);
+  effort = std::max(effort, module_.routine(routine).effort);
+  return module_.function_name(routine);
+}
+
 std::string KernelSource::are_aligned(const std::vector<BufferId>& buffers) {
   // Only a caller's own memory can be misaligned, and no address may cause a recompile.
-  std::string addresses;
+  std::set<std::string> pointers;
   for (const BufferId id : buffers) {
     const plan::Buffer::Kind kind = module_.buffer(id).kind;
-    if (kind != plan::Buffer::Kind::Input && kind != plan::Buffer::Kind::Output) continue;
-    addresses += fmt::format("{}(u64){}", addresses.empty() ? "" : " | ", reads(id));
+    if (kind == plan::Buffer::Kind::Input || kind == plan::Buffer::Kind::Output) {
+      pointers.insert(reads(id));
+    }
   }
-  return addresses.empty() ? "true" : fmt::format("({}) % {} == 0", addresses, kPackBytes);
+  if (pointers.empty()) return "true";
+  if (effort == Effort::Full) return alignment_test(pointers);
+  maybe_aligned_.merge(pointers);
+  return "aligned";
 }
 
 void KernelSource::stored(BufferId buffer, std::string_view value) {
@@ -258,14 +277,25 @@ std::string KernelSource::parameter_list(bool restricted) const {
   return list;
 }
 
+// Alignment is tested once, so that no branch stands between one load and the next.
+std::string KernelSource::body() const {
+  if (maybe_aligned_.empty()) return indented();
+  return fmt::format(
+      "const auto run = [=](bool aligned) __attribute__((always_inline)) {{\n{}}};\n"
+      "if ({}) run(true); else run(false);\n",
+      indented(), alignment_test(maybe_aligned_));
+}
+
 Launch KernelSource::finish() {
   Routine routine{
       .parameters = parameter_list(false),
       .kernel_parameters = parameter_list(!pointers_may_alias()),
       .body = fmt::format("typedef i{0} I; typedef u{0} U;\nconst U block = block_index;\n{1}",
-                          has_wide_indices_ ? 64 : 32, indented()),
+                          has_wide_indices_ ? 64 : 32, body()),
       .threads = threads_,
-      .teamwork = teamwork};
+      .teamwork = teamwork,
+      .effort = effort,
+      .calls = calls_};
   return {.kernel = module_.add_routine(label_, std::move(routine)),
           .blocks = static_cast<std::uint32_t>(blocks_),
           .threads = static_cast<std::uint32_t>(threads_),

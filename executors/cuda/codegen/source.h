@@ -72,11 +72,12 @@ struct Routine {
   std::string body;
   std::int64_t threads = 1;
   Teamwork teamwork = Teamwork::Barriers;
+  Effort effort = Effort::Light;
+  std::set<std::size_t> calls;
   bool is_kernel = false;
-  bool is_function = false;
 };
 
-// The one module that holds all of a plan's kernels, and the schedule that they add to.
+// All of a plan's kernels, and the schedule that they add to.
 class ModuleSource {
  public:
   ModuleSource(Schedule& schedule, const Target& target) : schedule_(schedule), target_(target) {}
@@ -95,10 +96,9 @@ class ModuleSource {
   // Equal routines are added once. One is compiled only in the forms that are asked for.
   std::size_t add_routine(std::string_view label, Routine routine);
   void as_kernel(std::size_t routine) { routines_[routine].is_kernel = true; }
-  // Gives the function's name. Its first argument is the number of the block.
-  std::string as_function(std::size_t routine);
-  Teamwork teamwork_of(std::size_t routine) const { return routines_[routine].teamwork; }
-  std::string source() const;
+  const Routine& routine(std::size_t index) const { return routines_[index]; }
+  std::string function_name(std::size_t routine) const;
+  ModuleCode code_for(Effort effort) const;
 
   // While set, steps are written for one block of this size to run, a block at a time.
   std::optional<std::int64_t> resident_threads;
@@ -126,7 +126,9 @@ class KernelSource : public Code {
   std::string writes(BufferId buffer) { return pointer(buffer, true); }
   std::string integer(std::int64_t value);
   std::string loop_handle() { return add_parameter({Argument::Kind::LoopHandle}); }
-  // An expression for whether all these buffers start at a multiple of kPackBytes.
+  // Names a routine as a function, whose first argument is the number of the block.
+  std::string function(std::size_t routine);
+  // An expression that holds only if all these buffers start at a multiple of kPackBytes.
   std::string are_aligned(const std::vector<BufferId>& buffers);
   // To follow each store of one element.
   void stored(BufferId buffer, std::string_view value);
@@ -145,16 +147,21 @@ class KernelSource : public Code {
   Launch finish();
 
   Teamwork teamwork = Teamwork::Barriers;
+  Effort effort = Effort::Light;
 
  private:
   std::string add_parameter(Argument argument);
   std::string pointer(BufferId buffer, bool is_written);
   bool pointers_may_alias() const;
+  std::string body() const;
   std::string parameter_list(bool restricted) const;
 
   ModuleSource& module_;
   std::string label_;
   std::vector<Argument> parameters_;
+  std::set<std::size_t> calls_;
+  // The pointers that `aligned` speaks of.
+  std::set<std::string> maybe_aligned_;
   bool has_wide_indices_ = false;
   std::int64_t blocks_ = 1;
   std::int64_t threads_ = 1;
