@@ -50,7 +50,7 @@ WITNESSES = {
     "grid-limit": "shapes/large_batch_rows",
     "skipped-last-block": "reductions/one_very_long_row",
     "skipped-barrier": "reductions/one_very_long_row",
-    "lost-atomic-update": "operators/col2im",
+    "lost-atomic-update": "replay/histogram",
     "sm86-wrong-shuffle": "examples/classifier_head",
 }
 
