@@ -38,10 +38,11 @@ class GraphReader {
 
  private:
   Node read_node(const JsonView& json, Graph& enclosing) {
-    json.allow_keys({"op", "in", "out", "attrs"});
+    json.allow_keys({"op", "name", "in", "out", "attrs"});
     Node node;
     node.op = json.at("op").text();
     node.place = fmt::format("{} ({})", json.place(), node.op);
+    if (const auto name = json.find("name")) node.name = name->text();
     if (const auto inputs = json.find("in")) node.inputs = inputs->texts();
     node.outputs = json.at("out").texts();
     const bool do_while = node.op == "DoWhile";

@@ -69,6 +69,7 @@ struct AttributePrinter {
 std::string print_node(const Node& node, std::size_t depth) {
   Items entries = {entry("op", quote_json(node.op)), entry("in", print_names(node.inputs)),
                    entry("out", print_names(node.outputs))};
+  if (!node.name.empty()) entries.insert(entries.begin() + 1, entry("name", quote_json(node.name)));
   Items attributes;
   for (const auto& [name, value] : node.attributes) {
     attributes.push_back(entry(name, std::visit(AttributePrinter{name, depth}, value)));

@@ -193,6 +193,7 @@ class ModelReader {
     const OperatorSchema& schema = at_place(
         place, [&]() -> auto& { return resolve(proto, frame); });
     Node node{proto.op_type()};
+    if (!proto.name().empty()) node.name = frame.prefix + proto.name();
     node.place = fmt::format("{}: {}", source_, place);
     for (const std::string& name : proto.input()) node.inputs.push_back(frame.rename(name));
     for (const std::string& name : proto.output()) node.outputs.push_back(frame.rename(name));

@@ -45,6 +45,19 @@ TEST(Onnx, EveryNodeTestLoadsOrIsOutOfScopeAndSurvivesBothFormats) {
   EXPECT_EQ(loaded, 1426);
 }
 
+TEST(Onnx, NodeNamesSurviveBothFormatsAndAreMadeDistinct) {
+  const onnx::ModelProto model =
+      model_with(R"(node { name: "/a/Neg" op_type: "Neg" input: "x" output: "t" }
+      node { op_type: "Neg" input: "t" output: "u" }
+      node { name: "/a/Neg" op_type: "Neg" input: "u" output: "y" })",
+                 "");
+  const Case json = parse_case(print_case(parse_onnx(model.SerializeAsString(), "m")));
+  const std::vector<Node> nodes = parse_onnx(encode_onnx(json), "m").program.graph.nodes;
+  EXPECT_EQ(nodes[0].name, "/a/Neg");
+  EXPECT_EQ(nodes[1].name, "");
+  EXPECT_EQ(nodes[2].name, "/a/Neg_0");
+}
+
 TEST(Onnx, InlinesFunctionsWithTheirAttributesAndDefaults) {
   onnx::ModelProto model = model_with(
       R"(node { domain: "my" op_type: "F" input: "x" output: "t" attribute { name: "a" type: FLOAT f: 3 } }

@@ -104,6 +104,12 @@ class GraphWriter {
 
   void write_node(const Node& node, onnx::NodeProto& proto) {
     proto.set_op_type(node.op);
+    // Runtimes refuse two nodes of one name in a graph.
+    if (!node.name.empty()) {
+      std::string name = node.name;
+      while (!node_names_.insert(name).second) name = names_.fresh(node.name);
+      proto.set_name(name);
+    }
     for (const std::string& name : node.inputs) proto.add_input(lookup(name));
     for (const auto& [name, value] : node.attributes) {
       onnx::AttributeProto& attribute = *proto.add_attribute();
@@ -153,6 +159,7 @@ class GraphWriter {
   NameSupply& names_;
   std::unordered_set<std::string_view> defined_;
   std::unordered_map<std::string_view, std::string> renamed_;  // only those defined so far
+  std::unordered_set<std::string> node_names_;
 };
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "program/errors.h"
-#include "program/graph_walk.h"
 #include "program/operator_table.h"
 
 namespace lockstep {
@@ -112,17 +111,6 @@ std::vector<std::int64_t> Node::integers_or(std::string_view name,
                                             std::vector<std::int64_t> absent) const {
   if (has(name)) return integers(name);
   return absent;
-}
-
-std::vector<std::string> names_read(const Node& node) {
-  std::vector<std::string> names;
-  for (const std::string& name : node.inputs) {
-    if (!name.empty()) names.push_back(name);
-  }
-  for_each_graph(node, [&](const Graph& graph) {
-    names.insert(names.end(), graph.captures.begin(), graph.captures.end());
-  });
-  return names;
 }
 
 }  // namespace lockstep

@@ -31,6 +31,7 @@ struct Node {
   std::vector<std::pair<std::string, Attribute>> attributes;
   // For messages: "loop.json:12: nodes[0].body.nodes[2] (Add)".
   std::string place;
+  std::string name;  // optional, and with no bearing on the result
 
   // Set by validate().
   const OperatorSchema* schema = nullptr;
@@ -98,8 +99,5 @@ struct Program {
 // fields marked above. Throws InputError or Unsupported. Readers have already called it, and
 // have turned DoWhile into Loop and inlined functions.
 void validate(Program& program);
-
-// The names that a node reads: its operands, then what its graphs capture.
-std::vector<std::string> names_read(const Node& node);
 
 }  // namespace lockstep

@@ -23,6 +23,8 @@ std::string status_of(const Report& report, bool granted) {
   switch (device.kind) {
     case DeviceKind::Virtual:
       return fmt::format("VIRTUAL DEVICE, NOT HARDWARE: {} on {}", outcome, device.name);
+    case DeviceKind::Imitated:
+      return fmt::format("IMITATED DRIVER, NOT NVIDIA HARDWARE: {} on {}", outcome, device.name);
     case DeviceKind::Lowered:
       return fmt::format("SM-LOWERED DEVICE, NOT sm_{} HARDWARE: {} on {}", device.sm, outcome,
                          device.name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <sstream>
 
 namespace lockstep::reports {
 namespace {
@@ -27,15 +28,26 @@ class Counter {
     }
     if (result.fault.fired) add("fault", result.cell.fault);
     if (result.defect_fired) add("defect", result.cell.defect);
+    std::set<std::string> flags;
     for (const auto& [name, value] : result.effective_flags) {
       const auto& unread = result.unread_flags;
       if (std::find(unread.begin(), unread.end(), name) == unread.end()) {
-        add("flag", name + "=" + value);
+        flags.insert(name + "=" + value);
       }
     }
+    for (const std::string& cells : result.stands_for) add_named_flags(cells, flags);
+    for (const std::string& flag : flags) add("flag", flag);
   }
 
  private:
+  // A set of cells names a flag's value only if the flag was read, and gave the plan that ran.
+  void add_named_flags(const std::string& cells, std::set<std::string>& flags) const {
+    std::istringstream terms(cells);
+    for (std::string term; terms >> term;) {
+      if (places_.contains({"flag", term})) flags.insert(term);
+    }
+  }
+
   std::vector<Coverage>& rows_;
   std::map<std::pair<std::string, std::string>, std::size_t> places_;
 };

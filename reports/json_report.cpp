@@ -242,8 +242,9 @@ void from_json(const Json& json, T& value) {
   } else if constexpr (std::is_same_v<T, Verdict>) {
     value = parse_enum(json.get<std::string>(), kVerdicts);
   } else if constexpr (std::is_same_v<T, DeviceKind>) {
-    value = parse_enum(json.get<std::string>(),
-                       std::array{DeviceKind::Virtual, DeviceKind::Hardware, DeviceKind::Lowered});
+    value =
+        parse_enum(json.get<std::string>(), std::array{DeviceKind::Virtual, DeviceKind::Hardware,
+                                                       DeviceKind::Lowered, DeviceKind::Imitated});
   } else {
     json.get_to(value);
   }

@@ -32,7 +32,7 @@ std::string_view name_of(Verdict verdict) {
 }
 
 std::string_view name_of(DeviceKind kind) {
-  constexpr std::array<std::string_view, 3> kNames = {"virtual", "hardware", "lowered"};
+  constexpr std::array<std::string_view, 4> kNames = {"virtual", "hardware", "lowered", "imitated"};
   return kNames[static_cast<std::size_t>(kind)];
 }
 
@@ -172,6 +172,9 @@ std::string device_note(const Environment& environment) {
     } else if (device.kind == DeviceKind::Hardware) {
       notes.push_back(
           fmt::format("{} is hardware ({}, sm_{}).", device.name, device.model, device.sm));
+    } else if (device.kind == DeviceKind::Imitated) {
+      notes.push_back(
+          fmt::format("{} is not NVIDIA's hardware: a library imitates its driver.", device.name));
     } else {
       notes.push_back(
           fmt::format("{} is a {} made to report sm_{}.", device.name, device.model, device.sm));

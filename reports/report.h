@@ -108,7 +108,7 @@ struct Result {
   std::string id() const;
 };
 
-enum class DeviceKind : std::uint8_t { Virtual, Hardware, Lowered };
+enum class DeviceKind : std::uint8_t { Virtual, Hardware, Lowered, Imitated };
 std::string_view name_of(DeviceKind kind);
 
 struct DeviceInfo {

@@ -181,7 +181,8 @@ TEST(Merge, RefusesShardsThatAreNotOneRun) {
 TEST(Certificate, OnlyHardwareReadsAsCertified) {
   const MustPassList list = parse_must_pass("# the list\nversion 1\na\n", "");
   Report made = report({result("a", Verdict::Pass)});
-  for (const DeviceKind kind : {DeviceKind::Virtual, DeviceKind::Lowered, DeviceKind::Hardware}) {
+  for (const DeviceKind kind :
+       {DeviceKind::Virtual, DeviceKind::Lowered, DeviceKind::Imitated, DeviceKind::Hardware}) {
     made.environment.devices[0].kind = kind;
     const Certificate certificate = assess(made, list, {});
     EXPECT_TRUE(certificate.granted);

@@ -354,6 +354,13 @@ class OneCase(Base):
 
 
 class Matrix(Base):
+    def test_the_full_level_covers_flags_whose_plans_other_cells_share(self):
+        words = [*on(90), "--fault", "none", "--matrix", "full"]
+        report = self.check(example("classifier_head"), self.write("small.json", DOUBLE), *words)
+        cells = {row["name"]: row["cells"] for row in report["coverage"]}
+        self.assertGreater(cells["compiler=false"], 0)
+        self.assertGreater(cells["require_full_compilation=true"], 0)
+
     def test_one_case_meets_every_fault_on_every_device_and_each_fires(self):
         report = self.check(example("halve_until_small"))
         faults = [line.split()[0] for line in self.lockstep("list", "faults").stdout.splitlines()]
@@ -504,6 +511,28 @@ class Certificates(Base):
         )
         self.assertIn("fail: loop", self.certify(*on(90), "--defect=extra-trip", status=1))
         self.lockstep("verify", "out", status=1, says="DENIED")
+
+    @unittest.skipIf(Path("/dev/nvidiactl").exists(), "NVIDIA's driver is here")
+    def test_a_library_that_imitates_the_driver_is_not_hardware(self):
+        source = """
+            #include <string.h>
+            int cuInit(int flags) { return 0; }
+            int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
+            int cuDeviceGetCount(int* count) { *count = 1; return 0; }
+            int cuDeviceGet(int* device, int ordinal) { return 0; }
+            int cuDeviceGetName(char* name, int size, int d) { strcpy(name, "H100"); return 0; }
+            int cuDeviceGetAttribute(int* value, int a, int d) { *value = 9 * (a == 75); return 0; }
+        """
+        library = self.folder / "libcuda.so.1"
+        command = ["cc", "-shared", "-fPIC", self.write("driver.c", source), "-o", library]
+        subprocess.run(command, check=True)
+        env = {"LD_LIBRARY_PATH": f"{self.folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+        self.lockstep("list", "devices", env=env, says="H100, sm_90, imitated")
+        self.write("list.txt", "version 1\nok\n")
+        self.write("cases/ok.json", DOUBLE)
+        for device in ["gpu:0", "gpu:0:sm_80"]:
+            certificate = self.certify("--device", device, env=env, status=1)
+            self.assertIn("IMITATED DRIVER", certificate.splitlines()[0])
 
     def test_missing_and_unsupported_cases_deny_it_and_waivers_show(self):
         self.write("list.txt", "version 1\nok\nrandom\n")

@@ -35,9 +35,12 @@ Rows summaries_of(const Entries& entries) {
 Rows list_devices(const ListRequest&) {
   Rows rows;
   for (const reports::DeviceInfo& device : runner::all_devices()) {
-    rows.emplace_back(device.name, device.kind == reports::DeviceKind::Virtual
-                                       ? "A PTX interpreter, not hardware"
-                                       : fmt::format("{}, sm_{}", device.model, device.sm));
+    const bool is_imitated = device.kind == reports::DeviceKind::Imitated;
+    rows.emplace_back(device.name,
+                      device.kind == reports::DeviceKind::Virtual
+                          ? "A PTX interpreter, not hardware"
+                          : fmt::format("{}, sm_{}{}", device.model, device.sm,
+                                        is_imitated ? ", imitated: not NVIDIA's driver" : ""));
   }
   return rows;
 }

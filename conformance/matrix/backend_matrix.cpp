@@ -174,6 +174,19 @@ Point BackendMatrix::with_implications(Point point) const {
   return point;
 }
 
+Point BackendMatrix::with_impliers(Point point) const {
+  const auto follow = [&](std::size_t axis, std::size_t leader) {
+    const auto value = index_of(space_.axes()[axis], space_.axes()[leader].values[point[leader]]);
+    if (value && !pinned_[axis]) point[axis] = static_cast<std::uint8_t>(*value);
+  };
+  for (const FlagSpec& spec : backend_.flag_specs) {
+    const std::optional<std::size_t> axis = flag_axis(spec.name);
+    const std::optional<std::size_t> implier = flag_axis(spec.implied_by);
+    if (axis && implier && point[*axis] != 0) follow(*implier, *axis);
+  }
+  return with_implications(std::move(point));
+}
+
 AxisSet BackendMatrix::flag_axes_except(const std::vector<std::string>& names) const {
   AxisSet axes(selected_.size(), true);
   std::fill_n(axes.begin(), kFirstFlag, false);

@@ -63,6 +63,8 @@ class BackendMatrix {
   reports::Cell cell(const Point& point) const;
   // Gives each implied flag that is at its first value the value of the flag that implies it.
   Point with_implications(Point point) const;
+  // The same, once an implied flag that is not at its first value has passed that value up.
+  Point with_impliers(Point point) const;
   // The flag axes, less those of the named flags.
   AxisSet flag_axes_except(const std::vector<std::string>& names) const;
   // "cpu graph=true|false ..."

@@ -1,8 +1,10 @@
 #include "conformance/runner/devices.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "conformance/faults/device.h"
 #include "executors/cuda/cuda_backend.h"
@@ -34,12 +36,21 @@ DeviceInfo virtual_device(int sm) {
   return {.name = faults::Device{.sm = sm}.name(), .kind = DeviceKind::Virtual, .sm = sm};
 }
 
+// Any library can be named libcuda.so.1. NVIDIA's reaches its GPU through one of these files: on
+// Linux, under WSL and on Jetson.
+DeviceKind kind_of(const faults::RealGpu& gpu) {
+  constexpr std::array kDeviceFiles = {"/dev/nvidiactl", "/dev/dxg", "/dev/nvmap"};
+  const auto exists = [](const char* path) { return access(path, F_OK) == 0; };
+  const bool is_real = std::any_of(kDeviceFiles.begin(), kDeviceFiles.end(), exists) &&
+                       !gpu.model.starts_with("Lockstep");
+  return is_real ? DeviceKind::Hardware : DeviceKind::Imitated;
+}
+
 const std::vector<DeviceInfo>& real_devices() {
   static const std::vector<DeviceInfo> devices = [] {
     std::vector<DeviceInfo> found;
     for (const faults::RealGpu& gpu : faults::real_gpus()) {
-      found.push_back(
-          {gpu.device.name(), DeviceKind::Hardware, gpu.sm, gpu.model, gpu.driver_version});
+      found.push_back({gpu.device.name(), kind_of(gpu), gpu.sm, gpu.model, gpu.driver_version});
     }
     return found;
   }();
@@ -68,7 +79,7 @@ DeviceInfo real_device(const faults::Device& device) {
         fmt::format("--device: {} is sm_{}, and can report only a lower SM", info.name, info.sm));
   }
   info.name = device.name();
-  info.kind = DeviceKind::Lowered;
+  if (info.kind == DeviceKind::Hardware) info.kind = DeviceKind::Lowered;
   info.sm = *device.sm;
   return info;
 }

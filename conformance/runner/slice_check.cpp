@@ -143,7 +143,14 @@ std::vector<SliceCheck::CellClass> SliceCheck::plan_classes(const Box& box) {
   };
   explore(matrix_->space(), box, trial,
           [&](const Box& alike) { classes[place].boxes.push_back(alike); });
-  for (CellClass& plan : classes) plan.boxes = matrix::merge_boxes(std::move(plan.boxes));
+  for (CellClass& plan : classes) {
+    plan.boxes = matrix::merge_boxes(std::move(plan.boxes));
+    // Otherwise compiler=false would only ever be stood for, and never run.
+    const Point plain = matrix_->with_impliers(plan.point);
+    if (plain == plan.point) continue;
+    const std::string key = plan_key(plan_of(plan.point));
+    if (!key.empty() && key == plan_key(plan_of(plain))) plan.point = plain;
+  }
   return classes;
 }
 

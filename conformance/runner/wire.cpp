@@ -64,7 +64,7 @@ LOCKSTEP_SEND_WHOLE(lockstep::runner::Execution, stop, error, recovered_from, ou
 // validate() fills in the rest of a program.
 template <typename Archive>
 void serialize(Archive& archive, lockstep::Node& node) {
-  archive(node.op, node.inputs, node.outputs, node.attributes, node.place);
+  archive(node.op, node.inputs, node.outputs, node.attributes, node.place, node.name);
 }
 
 template <typename Archive>
