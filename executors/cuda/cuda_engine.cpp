@@ -84,6 +84,8 @@ class CudaEngine : public plan::Engine {
     return text;
   }
 
+  plan::Costs costs() const override { return {.masks_are_free = true}; }
+
   bool has_device_memory() const override { return true; }
 
   Tensor download(const plan::Operand& operand) const override {

@@ -1,11 +1,14 @@
 #include "executors/cuda/schedule.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "executors/cuda/codegen/joint_kernel.h"
 #include "executors/cuda/codegen/kernels.h"
+#include "executors/cuda/double_buffering.h"
 #include "executors/cuda/task_list.h"
+#include "executors/plan/passes/kernel.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -57,6 +60,12 @@ class Scheduler {
   Tasks tasks_of(const plan::Steps& steps, LoopTask* loop = nullptr) {
     const plan::Step* setter = loop != nullptr ? last_writer(steps, loop->condition) : nullptr;
     const auto work_in_body = [&](const plan::Step& step) {
+      if (consumed_.contains(&step)) return std::vector<Work>();
+      if (const plan::Step* consumer = consumer_of(steps, step)) {
+        consumed_.insert(consumer);
+        return in_order(write_compact(module_, std::get<plan::Compact>(step.work), step.label,
+                                      &std::get<plan::Kernel>(consumer->work)));
+      }
       if (&step != setter || !std::holds_alternative<plan::Kernel>(step.work)) return work_of(step);
       module_.loop_condition = loop->condition;
       std::vector<Work> work = work_of(step);
@@ -68,10 +77,27 @@ class Scheduler {
     const bool shares = loops_ > 0 && steps.size() > 1 && module_.target().wants_few_launches();
     Tasks tasks = shares ? tasks_in_few_launches(module_, steps, work_in_body)
                          : tasks_step_by_step(steps, work_in_body);
-    for (const Task& task : tasks) {
-      if (const auto* launch = std::get_if<Launch>(&task.work)) module_.as_kernel(launch->kernel);
+    for (Task& task : tasks) {
+      if (auto* launch = std::get_if<Launch>(&task.work)) {
+        *launch = write_in_turn(module_, swaps_, *launch);
+        module_.as_kernel(launch->kernel);
+      }
     }
     return tasks;
+  }
+
+  // The next step, if it is a map that waits only for this Compact and alone needs its positions.
+  const plan::Step* consumer_of(const plan::Steps& steps, const plan::Step& step) const {
+    const auto* compact = std::get_if<plan::Compact>(&step.work);
+    if (compact == nullptr || loops_ > 0 || &step == &steps.back()) return nullptr;
+    const auto index = static_cast<std::int32_t>(&step - steps.data());
+    const plan::Step& next = steps[index + 1];
+    const auto* kernel = std::get_if<plan::Kernel>(&next.work);
+    const bool fits = kernel != nullptr && next.after == std::vector{index} &&
+                      can_consume(module_, *compact, *kernel) &&
+                      !seen_outside(plan_, std::span(&step, 2)).contains(compact->positions) &&
+                      module_.target().wants_few_launches();
+    return fits ? &next : nullptr;
   }
 
   static std::vector<Work> in_order(const Launches& launches) {
@@ -100,12 +126,14 @@ class Scheduler {
     if (const auto* compact = std::get_if<plan::Compact>(&step.work)) {
       return in_order(write_compact(module_, *compact, label));
     }
-    return {control_work(step)};
+    return control_work(step);
   }
 
-  // cuBLAS may record nodes that a conditional body cannot hold, so it stays outside them.
+  // cuBLAS may record nodes that a conditional body cannot hold, so it stays outside them. Nor can
+  // it follow buffers that trade places.
   std::optional<Gemm> gemm_for(const plan::MatMul& product) {
-    if (device_bodies_ > 0 || std::min({product.m, product.n, product.k}) < kLeastGemmSide ||
+    if (device_bodies_ > 0 || !swaps_.pairs.empty() ||
+        std::min({product.m, product.n, product.k}) < kLeastGemmSide ||
         element_count(product.batch) * product.m * product.n < kLeastGemmWork / product.k) {
       return std::nullopt;
     }
@@ -136,20 +164,29 @@ class Scheduler {
     return {gemm, write_map(module_, epilogue, label)};
   }
 
-  Work control_work(const plan::Step& step) {
-    if (module_.resident_threads) return nested_work(step);
+  std::vector<Work> control_work(const plan::Step& step) {
+    if (module_.resident_threads) return {nested_work(step)};
     if (control_flow() == ControlFlow::Resident) {
       if (const std::optional<std::int64_t> threads = resident_block_size(module_, step)) {
         schedule_.routes.insert(kResidentLoopRoute);
         module_.resident_threads = threads;
         const Task task{nested_work(step)};
         module_.resident_threads.reset();
-        return write_resident(module_, plan_, step, task, *threads);
+        return {write_resident(module_, plan_, step, task, *threads)};
       }
     }
     const bool on_host = control_flow() == ControlFlow::Host;
     schedule_.routes.insert(on_host ? kDeviceLoops.fallback_route : kDeviceLoops.native_route);
-    return nested_work(step);
+    const auto* loop = std::get_if<plan::Loop>(&step.work);
+    auto body = loop != nullptr ? double_buffer(module_, plan_, step) : std::nullopt;
+    if (!body) return {nested_work(step)};
+
+    swaps_ = body->swaps;
+    Work trips = nested_work({plan::Loop{loop->condition, std::move(body->steps)}});
+    swaps_ = {};
+    std::vector<Work> works = in_order(write_settling(module_, body->swaps));
+    works.insert(works.begin(), {write_first_turn(module_, body->swaps), std::move(trips)});
+    return works;
   }
 
   Work nested_work(const plan::Step& step) {
@@ -178,6 +215,10 @@ class Scheduler {
   int device_bodies_ = 0;
   // How many loops do, wherever they run.
   int loops_ = 0;
+  // Of the loop whose body is being written.
+  Swaps swaps_;
+  // Steps that the launches of an earlier one have done.
+  std::set<const plan::Step*> consumed_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "executors/backend.h"
+#include "executors/plan/costs.h"
 #include "executors/plan/plan.h"
 
 namespace lockstep::plan {
@@ -61,6 +62,7 @@ class Engine {
   virtual ~Engine() = default;
 
   virtual std::string name() const = 0;
+  virtual Costs costs() const { return {}; }
   virtual std::unique_ptr<CompiledPlan> compile(Plan plan, const Flags& flags) const = 0;
   // Summary gives lines on the routes that the plan would take and why; Source and Ptx give the
   // device code. Runs nothing.

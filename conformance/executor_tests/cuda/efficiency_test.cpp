@@ -228,13 +228,13 @@ constexpr Benchmark kBenchmarks[] = {
     {"reduction", 4096, 1, 1.2, 95, 132},
     {"transpose", 64, 1, 1.2, 95, 1},
     {"transpose", 2048, 1, 1.2, 95, 132},
-    {"non_zero", 64, 3, 2.2, 0, 1},
-    {"non_zero", 1024, 5, 2.2, 0, 132},
+    {"non_zero", 64, 2, 1.2, 0, 1},
+    {"non_zero", 1024, 4, 1.2, 0, 132},
     {"matmul", 64, 1, 1.2, 80, 1},
     {"matmul", 1024, 1, 1.2, 95, 132},
     // The field twice, and the source.
-    {"jacobi", 32, 1, 1.8, 0, 1, 3 * 32 * 32},
-    {"jacobi", 512, 2, 2.1, 0, 132, 3 * 512 * 512},
+    {"jacobi", 32, 1, 1.2, 60, 1, 3 * 32 * 32},
+    {"jacobi", 512, 1, 1.2, 60, 132, 3 * 512 * 512},
     // The matrix, and three vectors twice.
     {"conjugate_gradients", 64, 1, 1.2, 0, 1, (64 + 6) * 64},
     {"conjugate_gradients", 1024, 1, 1.2, 95, 132, (1024 + 6) * 1024},
@@ -252,26 +252,29 @@ constexpr Benchmark kBenchmarks[] = {
     {"lstm", 256, 2, 1.2, 95, 132, (4 * 256 + 4 * 9) * 256},
     // Four square matrices, three others, and two caches.
     {"greedy_decoding", 32, 2, 1.2, 0, 1, (4 * 32 + 1024 + 128) * 32},
-    {"greedy_decoding", 256, 8, 1.2, 0, 1, (4 * 256 + 1024 + 128) * 256}};
+    {"greedy_decoding", 256, 8, 1.2, 75, 96, (4 * 256 + 1024 + 128) * 256}};
 
 class Benchmarks : public testing::TestWithParam<Benchmark> {
  protected:
   static bool is_loop() { return GetParam().least_elements > 0; }
 
-  // The rise of each counter in a run, or in a loop's second trip.
+  static bool is_small_loop() { return is_loop() && GetParam().least_elements < 50'000; }
+
+  // The rise of each counter in a run, or in a trip: half of what three trips add to one.
   auto counts_of(const Executable& executable) {
     std::array<Counters, 3> marks = {rig_.counters(), rig_.counters()};
-    for (std::int64_t trips = 1; is_loop() && trips <= 2; ++trips) {
-      context_.trip_limit = trips;
-      EXPECT_THROW(executable.run(context_), RunawayLoop);
-      marks[trips] = rig_.counters();
+    for (std::size_t run = 1; is_loop() && run <= 2; ++run) {
+      Context cut_short(context_.inputs);
+      cut_short.trip_limit = run == 1 ? 1 : 3;
+      EXPECT_THROW(executable.run(cut_short), RunawayLoop);
+      marks[run] = rig_.counters();
     }
     if (!is_loop()) {
       executable.run(context_);
       marks[2] = rig_.counters();
     }
     return [marks](std::int64_t Counters::*counter) {
-      return marks[2].*counter - 2 * marks[1].*counter + marks[0].*counter;
+      return (marks[2].*counter - 2 * marks[1].*counter + marks[0].*counter) / (is_loop() ? 2 : 1);
     };
   }
 
@@ -305,22 +308,25 @@ TEST_P(Benchmarks, KeepTheirCounts) {
   const std::int64_t packed = 100 * count(&Counters::bytes_in_16_byte_accesses) /
                               (count(&Counters::bytes_loaded) + count(&Counters::bytes_stored));
   const std::string summary = executable->explain(context_, Explanation::Summary);
-  const std::int64_t blocks = std::ranges::max(
-      numbers_after(summary.substr(is_loop() ? summary.find("each trip") : 0), ": grid "));
+  const std::size_t trip = is_loop() ? summary.find("each trip") : 0;
+  const std::size_t end = is_loop() ? summary.find("\n  launch", trip) : std::string::npos;
+  const std::int64_t blocks =
+      std::ranges::max(numbers_after(summary.substr(trip, end - trip), ": grid "));
   EXPECT_LE(count(&Counters::kernels_run), wanted.launches);
-  EXPECT_LE(bytes, wanted.bytes);
+  EXPECT_THAT(bytes, testing::AllOf(testing::Ge(0.99), testing::Le(wanted.bytes)));
   EXPECT_GE(packed, wanted.packed);
   EXPECT_EQ(count(&Counters::bank_conflicts), 0);
   EXPECT_GE(blocks, wanted.blocks);
   fmt::print("{}: {} launches, {:.2f}x the least bytes, {}% in 16-byte accesses, {} blocks\n",
              case_.name, count(&Counters::kernels_run), bytes, packed, blocks);
+  if (is_small_loop() || (!is_loop() && least_bytes() < 10'000'000))
+    run_checked(*executable, case_);
 }
 
 TEST_P(Benchmarks, SpillNothingAndAreResidentIfSmall) {
   if (!has_ptxas()) GTEST_SKIP() << "ptxas is not installed";
-  const bool is_small_loop = is_loop() && GetParam().least_elements < 50'000;
   for (const bool resident : {false, true}) {
-    if (resident && !is_small_loop) break;
+    if (resident && !is_small_loop()) break;
     const auto executable = rig_.compile(case_, {fmt::format("resident_loops={}", resident)});
     const std::string report = assemble(executable->explain(context_, Explanation::Ptx), 90);
     EXPECT_THAT(numbers_after(report, "stack frame, "), testing::Each(0)) << report;

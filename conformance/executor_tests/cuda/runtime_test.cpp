@@ -118,11 +118,11 @@ TEST(DeviceBindings, CostNoCopyAtAnyElementAlignedAddress) {
   Rig rig(90);
   const Device device(rig.options.driver_library, 0);
   const auto executable = rig.compile(test_case);
-  run_checked(*executable, test_case, random_rows(5, 0));
+  run_checked(*executable, test_case, random_rows(7, 0));
   for (const std::size_t shift : {0, 1, 2, 3, 4}) {
-    const Bindings inputs = random_rows(5, shift);
+    const Bindings inputs = random_rows(7, shift);
     const CallerTensor x(device, inputs.at("x"), shift);
-    const CallerTensor y(device, Tensor::zeros(DType::F32, {5, 100}), shift / 2);
+    const CallerTensor y(device, Tensor::zeros(DType::F32, {7, 100}), shift / 2);
     const CallerTensor z(device, Tensor::zeros(DType::F32, {}), shift);
     Context context;
     context.bind("x", x.binding);
@@ -137,7 +137,59 @@ TEST(DeviceBindings, CostNoCopyAtAnyElementAlignedAddress) {
     EXPECT_EQ(after.instantiations, 1);
     expect_right(test_case, inputs, {{"y", y.read()}, {"z", z.read()}});
   }
-  run_checked(*executable, test_case, random_rows(5, 9));
+  run_checked(*executable, test_case, random_rows(7, 9));
+}
+
+TEST(DeviceBindings, MayBeMisalignedForEveryKindOfPack) {
+  const Case test_case =
+      make_case(R"("inputs": {"x": "f32[n,100]"}, "outputs": ["a", "b", "c", "d"],
+      "constants": {"first": {"type": "i64[1]", "data": 0}, "last": {"type": "i64[]", "data": 1}},
+      "nodes": [{"op": "Transpose", "in": ["x"], "out": ["a"]},
+                {"op": "Softmax", "in": ["x"], "out": ["b"], "attrs": {"axis": 0}},
+                {"op": "CumSum", "in": ["x", "first"], "out": ["c"]},
+                {"op": "CumSum", "in": ["x", "last"], "out": ["d"]}])");
+  Rig rig(90);
+  const Device device(rig.options.driver_library, 0);
+  const Bindings inputs = random_rows(168, 0);
+  const CallerTensor x(device, inputs.at("x"), 1);
+  Context context;
+  context.bind("x", x.binding);
+  std::map<std::string, CallerTensor> bound;
+  for (const std::string& name : test_case.program.graph.outputs) {
+    const Tensor zeros = Tensor::zeros(DType::F32, name == "a" ? Shape{100, 168} : Shape{168, 100});
+    context.bind_output(name, bound.try_emplace(name, device, zeros, 3).first->second.binding);
+  }
+  rig.compile(test_case)->run(context);
+  Bindings outputs;
+  for (const auto& [name, tensor] : bound) outputs[name] = tensor.read();
+  expect_right(test_case, inputs, outputs);
+}
+
+TEST(DeviceBindings, ThatTradePlacesInALoopEndUpWithTheResult) {
+  // Each trip moves the rows down, so it cannot write in place.
+  const Case test_case =
+      make_case(R"("inputs": {"x": "f32[n,100]", "trips": "i64[]"}, "outputs": ["y"],
+      "constants": {"down": {"type": "i64[4]", "data": [1, 0, -1, 0]}},
+      "nodes": [{"op": "Loop", "in": ["trips", "", "x"], "out": ["y"], "attrs": {"body": {
+        "inputs": ["trip", "go", "old"], "outputs": ["go", "new"],
+        "nodes": [{"op": "Pad", "in": ["old", "down"], "out": ["moved"]},
+                  {"op": "Add", "in": ["moved", "old"], "out": ["new"]}]}}}])");
+  for (const char* flag : {"graph=true", "device_loops=false", "graph=false", "fuse=false"}) {
+    Rig rig(90);
+    const Device device(rig.options.driver_library, 0);
+    const auto executable = rig.compile(test_case, {flag});
+    for (const std::int64_t trips : {3, 0, 1, 2}) {
+      SCOPED_TRACE(fmt::format("{}, {} trips", flag, trips));
+      Context context(random_rows(60, trips));
+      context.inputs["trips"] = Tensor::from_integers(DType::I64, {}, {&trips, 1});
+      const CallerTensor y(device, context.inputs.at("x"), trips);
+      context.bind_output("y", y.binding);
+      executable->run(context);
+      expect_right(test_case, context.inputs, {{"y", y.read()}});
+      if (std::string_view(flag) == "fuse=false") continue;
+      EXPECT_THAT(executable->explain(context, Explanation::Summary), HasSubstr("_swap"));
+    }
+  }
 }
 
 TEST(DeviceBindings, MoveInsideLoopBodies) {

@@ -14,20 +14,6 @@ constexpr std::int64_t kLargestBlock = 512;
 // Of the 48 KiB that a block has without opting in. The rest is for reductions and scans.
 constexpr std::size_t kSharedBytes = 32 * 1024;
 
-// The buffers that `step` shares with the rest of the plan.
-std::set<BufferId> seen_outside(const plan::Plan& plan, const plan::Step& step) {
-  std::map<BufferId, int> mentions;
-  for (const plan::Step& each : plan.steps) {
-    plan::for_each_buffer(each, [&](BufferId id, bool) { ++mentions[id]; });
-  }
-  plan::for_each_buffer(step, [&](BufferId id, bool) { --mentions[id]; });
-  std::set<BufferId> outside;
-  for (const auto& [id, count] : mentions) {
-    if (count > 0 || plan.buffers[id].kind != plan::Buffer::Kind::Scratch) outside.insert(id);
-  }
-  return outside;
-}
-
 class JointWriter {
  public:
   JointWriter(ModuleSource& module, std::string_view label, std::int64_t threads)
@@ -36,7 +22,7 @@ class JointWriter {
   // Moves what a loop both writes and reads into shared memory, smallest first, and then what it
   // only reads. Values that other steps see are copied in, and out again if they change.
   void share_state(const plan::Plan& plan, const plan::Step& loop) {
-    const std::set<BufferId> outside = seen_outside(plan, loop);
+    const std::set<BufferId> outside = seen_outside(plan, {&loop, 1});
     const plan::Footprint footprint = plan::footprint_of(loop);
     const auto is_written = [&](BufferId id) {
       return std::ranges::count(footprint.writes, id) > 0;
@@ -50,7 +36,7 @@ class JointWriter {
       const plan::Buffer& buffer = source_.module().buffer(id);
       if (used + buffer.byte_size() > kSharedBytes) continue;
       used += buffer.byte_size() + kPackBytes;
-      const std::string name = shared_[id] = fmt::format("shared{}", shared_.size());
+      const std::string name = stand_ins_[id] = fmt::format("shared{}", stand_ins_.size());
       // NVRTC widens three aligned loads into one of four, so the array ends on a whole pack.
       const auto pack = static_cast<std::int64_t>(kPackBytes / size_of(buffer.dtype));
       source_.line("__shared__ __align__(16) {} {}[{}];", stored_type(buffer.dtype), name,
@@ -62,6 +48,20 @@ class JointWriter {
       if (is_written(id)) write_back_.line("{} {}[i] = {}[i];", each, source_.writes(id), name);
     }
     source_.text("__syncthreads();");
+  }
+
+  void take_turns(const Swaps& swaps) {
+    source_.line("const bool is_swapped = *{} != 0;", source_.reads(swaps.turn));
+    for (const auto& [current, next] : swaps.pairs) {
+      const std::string first = source_.writes(current);
+      const std::string second = source_.writes(next);
+      stand_ins_[current] = fmt::format("is_swapped ? {} : {}", second, first);
+      stand_ins_[next] = fmt::format("is_swapped ? {} : {}", first, second);
+    }
+  }
+
+  void leave_unless(BufferId condition) {
+    source_.line("if (*{} == 0) return;", source_.reads(condition));
   }
 
   // The later steps get the first blocks, so that small ones do not wait for a large one to drain.
@@ -96,7 +96,7 @@ class JointWriter {
   std::string trips_left() { return "(u64*)" + source_.writes(source_.module().trips_left()); }
 
   std::string pointer(BufferId id, bool is_written = false) {
-    if (const auto shared = shared_.find(id); shared != shared_.end()) return shared->second;
+    if (const auto found = stand_ins_.find(id); found != stand_ins_.end()) return found->second;
     return is_written ? source_.writes(id) : source_.reads(id);
   }
 
@@ -157,7 +157,8 @@ class JointWriter {
   KernelSource source_;
   std::int64_t threads_;
   std::int64_t blocks_ = 1;
-  std::map<BufferId, std::string> shared_;
+  // Pointers that take the place of a buffer's own.
+  std::map<BufferId, std::string> stand_ins_;
   Code write_back_;
   bool has_loop_ = false;
 };
@@ -199,6 +200,21 @@ std::int64_t block_size_for(std::int64_t points) {
   return std::clamp(power_of_two_at_least(ceil_div(points, 2)), kWarpSize, kLargestBlock);
 }
 
+std::set<BufferId> seen_outside(const plan::Plan& plan, std::span<const plan::Step> steps) {
+  std::map<BufferId, int> mentions;
+  for (const plan::Step& each : plan.steps) {
+    plan::for_each_buffer(each, [&](BufferId id, bool) { ++mentions[id]; });
+  }
+  for (const plan::Step& each : steps) {
+    plan::for_each_buffer(each, [&](BufferId id, bool) { --mentions[id]; });
+  }
+  std::set<BufferId> outside;
+  for (const auto& [id, count] : mentions) {
+    if (count > 0 || plan.buffers[id].kind != plan::Buffer::Kind::Scratch) outside.insert(id);
+  }
+  return outside;
+}
+
 std::optional<std::int64_t> resident_block_size(const ModuleSource& module,
                                                 const plan::Step& step) {
   const std::int64_t points = points_of(module, step);
@@ -236,6 +252,27 @@ Launch write_joint(ModuleSource& module, const Launches& parts, const Tasks& tai
     if (!tail.empty()) writer.wait_for_parts();
   }
   return writer.write(tail);
+}
+
+Launch write_in_turn(ModuleSource& module, const Swaps& swaps, const Launch& launch) {
+  const bool is_affected = std::ranges::any_of(launch.arguments, [&](const Argument& argument) {
+    return argument.kind == Argument::Kind::Buffer &&
+           std::ranges::any_of(swaps.pairs, [&](const Swap& swap) {
+             return argument.value == swap.current || argument.value == swap.next;
+           });
+  });
+  if (!is_affected) return launch;
+  JointWriter writer(module, module.routine(launch.kernel).label, launch.threads);
+  writer.take_turns(swaps);
+  writer.write_parts({launch});
+  return writer.write({});
+}
+
+Launch write_only_if(ModuleSource& module, BufferId condition, const Launch& launch) {
+  JointWriter writer(module, module.routine(launch.kernel).label, launch.threads);
+  writer.leave_unless(condition);
+  writer.write_parts({launch});
+  return writer.write({});
 }
 
 }  // namespace lockstep::cuda

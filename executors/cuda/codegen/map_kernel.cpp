@@ -159,6 +159,20 @@ void write_flat(KernelSource& source, const plan::Kernel& kernel) {
 
 }  // namespace
 
+plan::Kernel copy_kernel(const ModuleSource& module, BufferId from, BufferId to) {
+  using Kind = plan::Instruction::Kind;
+  plan::Kernel kernel{.domain = {module.buffer(from).size}, .outer_rank = 1};
+  const plan::Access each = plan::row_major(kernel.domain);
+  const DType dtype = module.buffer(from).dtype;
+  kernel.instructions = {{.kind = Kind::Load, .dtype = dtype, .buffer = from, .access = each}};
+  if (module.buffer(to).dtype != dtype) {
+    kernel.instructions.push_back(
+        {Kind::Map, module.buffer(to).dtype, plan::ScalarOp::Cast, {0, -1, -1}});
+  }
+  kernel.stores = {{to, each, static_cast<std::int32_t>(kernel.instructions.size() - 1)}};
+  return kernel;
+}
+
 Launch write_map(ModuleSource& module, const plan::Kernel& kernel, std::string_view label) {
   KernelSource source(module, label);
   const Transposition transposition = find_transposition(kernel);

@@ -132,23 +132,35 @@ bool PointWriter::can_pack(const Access& access, std::int64_t width) const {
   return access.offset % width == 0;
 }
 
+// Each pack must lie wholly inside the load's bounds, or wholly outside.
+bool PointWriter::can_pack(const Instruction& load, std::int64_t width) const {
+  return load.kind == Kind::Load && can_pack(load.access, width) &&
+         std::ranges::all_of(load.bounds, [&](const plan::Bound& bound) {
+           const Access& coordinate = bound.coordinate;
+           const auto is_even = [&](std::int64_t step) { return step % width == 0; };
+           return is_even(kernel_.domain.back()) &&
+                  (coordinate.strides.back() == 0 ||
+                   (can_pack(coordinate, width) && is_even(bound.extent)));
+         });
+}
+
 bool PointWriter::can_pack_load(InstructionId id, const PackWork& work) const {
   const Instruction& load = instruction(id);
-  if (load.kind != Kind::Load || !load.bounds.empty() || work.given.contains(id)) return false;
-  if (work.bundle == 1) return can_pack(load.access, work.width);
-  return id % work.bundle == 0 &&
+  if (work.given.contains(id)) return false;
+  if (work.bundle == 1) return can_pack(load, work.width);
+  return load.kind == Kind::Load && load.bounds.empty() && id % work.bundle == 0 &&
          is_bundled_pack(load.access, instruction(id + 1).access, work.bundle);
 }
 
 std::int64_t PointWriter::best_width() const {
   if (element_count(kernel_.domain) < kFewestStreamedPoints) return 1;
   std::int64_t width = 0;
-  const auto consider = [&](const Access& access, BufferId buffer) {
+  const auto consider = [&](const auto& transfer, BufferId buffer) {
     const std::int64_t own = kPackBytes / width_of(source_.module().buffer(buffer).dtype);
-    if (can_pack(access, own) && (width == 0 || own < width)) width = own;
+    if (can_pack(transfer, own) && (width == 0 || own < width)) width = own;
   };
   for (const Instruction& one : kernel_.instructions) {
-    if (one.kind == Kind::Load && one.bounds.empty()) consider(one.access, one.buffer);
+    if (one.kind == Kind::Load) consider(one, one.buffer);
   }
   for (const plan::Store& store : kernel_.stores) consider(store.access, store.buffer);
   // Narrow data that feeds wide arithmetic would need too many registers.
@@ -275,7 +287,7 @@ void PointWriter::write_transfers(const std::vector<Transfer>& transfers, bool a
   Code whole;
   Code apart;
   std::vector<BufferId> buffers;
-  for (const auto& [pack, buffer, access] : transfers) {
+  for (const auto& [pack, buffer, access, guard] : transfers) {
     buffers.push_back(buffer);
     const std::string pointer = are_stores ? source_.writes(buffer) : source_.reads(buffer);
     const std::string first = position(*access, At::FirstPoint);
@@ -283,8 +295,9 @@ void PointWriter::write_transfers(const std::vector<Transfer>& transfers, bool a
     // Spelled so, the elements share one address register.
     const std::string one = fmt::format("(&{}[{}])[j]", pointer, first);
     const std::string element = pack + ".at[j]";
-    whole.line("{} = {};", are_stores ? all : pack, are_stores ? pack : all);
-    apart.line("{} = {};", are_stores ? one : element, are_stores ? element : one);
+    whole.line("{}{} = {};", guarded(guard, ""), are_stores ? all : pack, are_stores ? pack : all);
+    apart.line("{}{} = {};", guarded(guard, ""), are_stores ? one : element,
+               are_stores ? element : one);
   }
   const std::string aligned = source_.are_aligned(buffers);
   const std::string test =
@@ -311,6 +324,7 @@ std::vector<PointWriter::Transfer> PointWriter::pack_loads(PackWork& work) {
     if (!can_pack_load(id, work)) continue;
     const Instruction& load = instruction(id);
     loads.push_back(declare_pack("in_" + variable(id), load.buffer, load.access, work));
+    loads.back().guard = inside(load.bounds, At::FirstPoint, "");
     for (InstructionId copy = 0; copy < work.bundle; ++copy) {
       work.given[id + copy] = loads.back().pack + member_for(work, copy);
     }

@@ -68,6 +68,7 @@ class PointWriter {
   bool uses_bf16_arithmetic(InstructionId id) const;
   bool is_linear(const plan::Access& access) const;
   bool can_pack(const plan::Access& access, std::int64_t width) const;
+  bool can_pack(const plan::Instruction& load, std::int64_t width) const;
   bool can_pack_load(InstructionId id, const PackWork& work) const;
 
   std::string position(const plan::Access& access, At at);
@@ -83,6 +84,8 @@ class PointWriter {
     std::string pack;
     BufferId buffer;
     const plan::Access* access;
+    // Nothing moves unless this holds.
+    std::string guard;
   };
   Transfer declare_pack(std::string name, BufferId buffer, const plan::Access& access,
                         const PackWork& work);

@@ -21,8 +21,6 @@ constexpr std::int64_t kLongestChunk = 4096;
 struct ScanJob {
   plan::Scan scan;
   DType dtype;
-  // The input is a mask, and the output gets the position of each true element.
-  bool compacts = false;
 
   std::int64_t lines() const { return scan.outer * scan.inner; }
 };
@@ -44,7 +42,6 @@ class ScanWriter {
       : source_(module, label),
         job_(job),
         across_(across),
-        input_type_(module.buffer(job.scan.input).dtype),
         is_streamed_(job.lines() * job.scan.length >= kFewestStreamedPoints) {
     source_.indexes_up_to(job.lines() * job.scan.length);
     source_.alias("T", computed_type(job.dtype));
@@ -66,7 +63,7 @@ class ScanWriter {
   }
 
   Launch chunk_totals(std::int64_t chunk, BufferId totals) {
-    items_ = std::max(kItemsPerThread, kPackBytes / width_of(input_type_));
+    items_ = items_in_packs();
     write_chunk_bounds(chunk);
     declare_for_each_line("total", "none");
     source_.line("for (U first = begin + threadIdx.x * {}; first < end; first += {}) {{", items_,
@@ -81,17 +78,16 @@ class ScanWriter {
   }
 
   Launch block_per_chunk(std::int64_t chunk, std::optional<BufferId> running_totals) {
-    // With more items, the positions that a warp writes would lie far apart.
-    const bool fills_packs = is_streamed_ && job_.scan.inner == 1 && !job_.compacts;
-    items_ = std::max(kItemsPerThread, fills_packs ? kPackBytes / width_of(input_type_) : 1);
+    if (is_streamed_) items_ = job_.scan.inner == 1 ? items_in_packs() : kItemsPerThread;
     write_chunk_bounds(chunk);
     declare_for_each_line("carried", running_totals
                                          ? fmt::format("begin > 0 ? {}[block - 1] : none",
                                                        source_.reads(*running_totals))
                                          : "none");
-    source_.line("#pragma unroll 1\nfor (U tile = begin; tile < end; tile += {}) {{",
-                 threads_ / across_.columns * items_);
-    source_.line("const U first = tile + threadIdx.x / {} * {};", across_.columns, items_);
+    const std::int64_t tile = threads_ / across_.columns * items_;
+    source_.open_loop("tile", ceil_div(chunk, tile));
+    source_.line("const U first = begin + tile * {} + threadIdx.x / {} * {};", tile,
+                 across_.columns, items_);
     declare_for_each_line("total", "none");
     write_loads();
     for_each_item(add_term());
@@ -105,6 +101,10 @@ class ScanWriter {
   std::string combined(std::string left, std::string right) {
     return cuda::apply(source_.module(), job_.scan.op, job_.dtype, std::move(left),
                        std::move(right));
+  }
+
+  std::int64_t items_in_packs() const {
+    return std::max(kItemsPerThread, kPackBytes / width_of(job_.dtype));
   }
 
   std::string add_term() { return fmt::format("total[b] = {};", combined("total[b]", "term")); }
@@ -128,9 +128,9 @@ class ScanWriter {
             .is_aligned = is_bundled || packs_along ? source_.are_aligned({buffer}) : "false"};
   }
 
-  void declare_packs(std::string_view name, DType dtype) {
-    source_.line("{} {}[{}];", pack_type(source_.module(), stored_type(dtype), pack_width()), name,
-                 packs());
+  void declare_packs(std::string_view name) {
+    source_.line("{} {}[{}];", pack_type(source_.module(), stored_type(job_.dtype), pack_width()),
+                 name, packs());
   }
 
   void for_each_line(std::string_view statements) {
@@ -146,13 +146,13 @@ class ScanWriter {
   // The statements see the element as `term`.
   void for_each_item(std::string_view statements) {
     source_.open_unrolled("j", items_);
-    for_each_line(fmt::format("const T term = first + j < end ? T(in{}{}) : none;\n{}", element(),
-                              job_.compacts ? " != 0" : "", statements));
+    for_each_line(
+        fmt::format("const T term = first + j < end ? in{} : none;\n{}", element(), statements));
     source_.text("}");
   }
 
   void write_loads() {
-    declare_packs("in", input_type_);
+    declare_packs("in");
     source_.open_unrolled("p", packs());
     const BufferId input = job_.scan.input;
     source_.line("in[p] = {};\n}}", fetch(source_.module(), place(input, source_.reads(input))));
@@ -162,12 +162,7 @@ class ScanWriter {
   void write_running_totals() {
     const BufferId output = job_.scan.output;
     const std::string pointer = source_.writes(output);
-    if (job_.compacts) {
-      return for_each_item(
-          fmt::format("{}\nif (term && total[b] <= {}) {}[total[b] - 1] = first + j;", add_term(),
-                      source_.module().buffer(output).size, pointer));
-    }
-    declare_packs("out", job_.dtype);
+    declare_packs("out");
     for_each_item(fmt::format("{}\nout{} = total[b];", add_term(), element()));
     source_.open_unrolled("p", packs());
     source_.line("{}\n}}", deposit(source_.module(), place(output, pointer), "out[p]"));
@@ -220,7 +215,6 @@ class ScanWriter {
   KernelSource source_;
   const ScanJob& job_;
   Across across_;
-  DType input_type_;
   bool is_streamed_;
   std::int64_t items_ = 1;
   std::int64_t threads_ = 0;
@@ -261,13 +255,6 @@ Launches write_job(ModuleSource& module, const ScanJob& job, std::string_view la
 
 Launches write_scan(ModuleSource& module, const plan::Scan& scan, std::string_view label) {
   return write_job(module, {scan, module.buffer(scan.output).dtype}, label);
-}
-
-Launches write_compact(ModuleSource& module, const plan::Compact& compact, std::string_view label) {
-  const std::int64_t size = module.buffer(compact.mask).size;
-  const DType counter = size >> 32 == 0 ? DType::U32 : DType::U64;
-  return write_job(
-      module, {{compact.mask, compact.positions, ScalarOp::Add, 1, size, 1}, counter, true}, label);
 }
 
 }  // namespace lockstep::cuda

@@ -4,23 +4,7 @@
 namespace lockstep::cuda {
 namespace {
 
-using plan::Instruction;
 using plan::ScalarOp;
-
-Launch write_conversion(ModuleSource& module, BufferId from, BufferId to, std::string_view label) {
-  plan::Kernel kernel{.domain = {module.buffer(from).size}, .outer_rank = 1};
-  const plan::Access each = plan::row_major(kernel.domain);
-  kernel.instructions = {{.kind = Instruction::Kind::Load,
-                          .dtype = module.buffer(from).dtype,
-                          .buffer = from,
-                          .access = each},
-                         {.kind = Instruction::Kind::Map,
-                          .dtype = module.buffer(to).dtype,
-                          .op = ScalarOp::Cast,
-                          .operands = {0, -1, -1}}};
-  kernel.stores = {{.buffer = to, .access = each, .value = 1}};
-  return write_map(module, kernel, label);
-}
 
 // Combines `update` into `*place`, atomically.
 void write_atomic_update(KernelSource& source, ScalarOp op, DType dtype) {
@@ -81,9 +65,9 @@ Launches write_scatter(ModuleSource& module, const plan::Scatter& scatter, std::
   plan::Scatter wide = scatter;
   wide.target = module.add_workspace(is_half(dtype) ? DType::F32 : DType::I32,
                                      module.buffer(scatter.target).size);
-  return {write_conversion(module, scatter.target, wide.target, label),
+  return {write_map(module, copy_kernel(module, scatter.target, wide.target), label),
           write_updates(module, wide, label),
-          write_conversion(module, wide.target, scatter.target, label)};
+          write_map(module, copy_kernel(module, wide.target, scatter.target), label)};
 }
 
 }  // namespace lockstep::cuda

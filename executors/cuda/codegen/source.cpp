@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <span>
 
 #include "executors/cuda/conditional_kernels.h"
 #include "program/errors.h"
@@ -37,12 +38,6 @@ std::string alignment_test(const std::set<std::string>& pointers) {
   return fmt::format("({}) % {} == 0", addresses, kPackBytes);
 }
 
-bool overlap(const plan::Buffer& left, const plan::Buffer& right) {
-  return left.kind == plan::Buffer::Kind::Scratch && right.kind == plan::Buffer::Kind::Scratch &&
-         left.offset < right.offset + right.byte_size() &&
-         right.offset < left.offset + left.byte_size();
-}
-
 }  // namespace
 
 std::string_view stored_type(DType dtype) {
@@ -64,6 +59,11 @@ void Code::open_unrolled(std::string_view index, std::int64_t count) {
   // Even a loop of one turn costs NVRTC time.
   if (count == 1) return line("{{\nconstexpr int {} = 0;", index);
   line("#pragma unroll\nfor (int {0} = 0; {0} < {1}; ++{0}) {{", index, count);
+}
+
+void Code::open_loop(std::string_view index, std::int64_t count) {
+  if (count == 1) return open_unrolled(index, 1);
+  line("#pragma unroll 1\nfor (U {0} = 0; {0} < {1}; ++{0}) {{", index, count);
 }
 
 std::string Code::indented() const {
@@ -103,6 +103,30 @@ BufferId ModuleSource::trips_left() {
   return schedule_.trips_left;
 }
 
+bool ModuleSource::share_memory(BufferId first, BufferId second) const {
+  const plan::Buffer& left = buffer(first);
+  const plan::Buffer& right = buffer(second);
+  return first == second ||
+         (left.kind == plan::Buffer::Kind::Scratch && right.kind == plan::Buffer::Kind::Scratch &&
+          left.offset < right.offset + right.byte_size() &&
+          right.offset < left.offset + left.byte_size());
+}
+
+bool ModuleSource::may_be_misaligned(BufferId id) const {
+  const plan::Buffer::Kind kind = buffer(twin_of_.contains(id) ? twin_of_.at(id) : id).kind;
+  return kind == plan::Buffer::Kind::Input || kind == plan::Buffer::Kind::Output;
+}
+
+void ModuleSource::make_twins(BufferId first, BufferId scratch) {
+  const BufferId fresh = add_workspace(buffer(scratch).dtype, buffer(scratch).size);
+  schedule_.buffers[scratch].offset = buffer(fresh).offset;
+  twin_of_[scratch] = first;
+}
+
+plan::Plan ModuleSource::plan_of(plan::Steps steps) const {
+  return {schedule_.buffers, std::move(steps), schedule_.arena_bytes};
+}
+
 bool ModuleSource::passes(const Gate& gate, bool wanted) {
   const bool is_native = wanted && target_.sm >= gate.min_sm;
   schedule_.routes.insert(is_native ? gate.native_route : gate.fallback_route);
@@ -118,13 +142,13 @@ std::string ModuleSource::define(std::string name, std::string_view definition) 
   return name;
 }
 
-std::size_t ModuleSource::add_routine(std::string_view label, Routine routine) {
+std::size_t ModuleSource::add_routine(Routine routine) {
   const auto [entry, is_new] = routine_with_text_.emplace(
       fmt::format("{} {} {}", routine.threads, routine.kernel_parameters, routine.body),
       routines_.size());
   if (is_new) {
     schedule_.kernel_names.push_back(
-        fmt::format("k{}_{}", entry->second, label.substr(0, kLongestLabel)));
+        fmt::format("k{}_{}", entry->second, routine.label.substr(0, kLongestLabel)));
     routines_.push_back(std::move(routine));
   }
   return entry->second;
@@ -179,18 +203,16 @@ std::string KernelSource::integer(std::int64_t value) {
 
 std::string KernelSource::function(std::size_t routine) {
   calls_.insert(routine);
+  calls_.insert(module_.routine(routine).calls.begin(), module_.routine(routine).calls.end());
   effort = std::max(effort, module_.routine(routine).effort);
   return module_.function_name(routine);
 }
 
 std::string KernelSource::are_aligned(const std::vector<BufferId>& buffers) {
-  // Only a caller's own memory can be misaligned, and no address may cause a recompile.
+  // No address may cause a recompile.
   std::set<std::string> pointers;
   for (const BufferId id : buffers) {
-    const plan::Buffer::Kind kind = module_.buffer(id).kind;
-    if (kind == plan::Buffer::Kind::Input || kind == plan::Buffer::Kind::Output) {
-      pointers.insert(reads(id));
-    }
+    if (module_.may_be_misaligned(id)) pointers.insert(reads(id));
   }
   if (pointers.empty()) return "true";
   if (effort == Effort::Full) return alignment_test(pointers);
@@ -248,14 +270,15 @@ void KernelSource::leave_unless_last(std::string_view tickets, std::int64_t bloc
 }
 
 bool KernelSource::pointers_may_alias() const {
-  std::vector<std::pair<const plan::Buffer*, bool>> buffers;
-  for (const Argument& parameter : parameters_) {
-    if (parameter.kind != Argument::Kind::Buffer) continue;
-    const plan::Buffer& buffer = module_.buffer(static_cast<BufferId>(parameter.value));
-    for (const auto& [other, is_written] : buffers) {
-      if ((is_written || parameter.is_written) && overlap(buffer, *other)) return true;
+  for (auto one = parameters_.begin(); one != parameters_.end(); ++one) {
+    for (const Argument& other : std::span(parameters_.begin(), one)) {
+      if (one->kind == Argument::Kind::Buffer && other.kind == Argument::Kind::Buffer &&
+          (one->is_written || other.is_written) &&
+          module_.share_memory(static_cast<BufferId>(one->value),
+                               static_cast<BufferId>(other.value))) {
+        return true;
+      }
     }
-    buffers.emplace_back(&buffer, parameter.is_written);
   }
   return false;
 }
@@ -288,6 +311,7 @@ std::string KernelSource::body() const {
 
 Launch KernelSource::finish() {
   Routine routine{
+      .label = label_,
       .parameters = parameter_list(false),
       .kernel_parameters = parameter_list(!pointers_may_alias()),
       .body = fmt::format("typedef i{0} I; typedef u{0} U;\nconst U block = block_index;\n{1}",
@@ -296,7 +320,7 @@ Launch KernelSource::finish() {
       .teamwork = teamwork,
       .effort = effort,
       .calls = calls_};
-  return {.kernel = module_.add_routine(label_, std::move(routine)),
+  return {.kernel = module_.add_routine(std::move(routine)),
           .blocks = static_cast<std::uint32_t>(blocks_),
           .threads = static_cast<std::uint32_t>(threads_),
           .arguments = parameters_};

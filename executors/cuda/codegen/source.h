@@ -51,6 +51,8 @@ class Code {
   void text(std::string_view lines);
   // Opens a scope that is repeated in line, with the constant `index` counting from 0.
   void open_unrolled(std::string_view index, std::int64_t count);
+  // The same, but as a loop.
+  void open_loop(std::string_view index, std::int64_t count);
   std::string indented() const;
 
  private:
@@ -66,6 +68,7 @@ enum class Teamwork : std::uint8_t {
 
 // Code that a grid can run as a kernel, and another kernel can call a block at a time.
 struct Routine {
+  std::string label;
   std::string parameters;
   // The same, with what a whole kernel may promise of its pointers.
   std::string kernel_parameters;
@@ -87,6 +90,12 @@ class ModuleSource {
   BufferId add_workspace(DType dtype, std::int64_t size);
   BufferId add_tickets(std::int64_t count);
   BufferId trips_left();
+  bool share_memory(BufferId first, BufferId second) const;
+  // Only a caller's own memory can be, and a buffer that stands in for it.
+  bool may_be_misaligned(BufferId id) const;
+  // Lets a scratch buffer trade places with another, by giving it memory that nothing else uses.
+  void make_twins(BufferId first, BufferId scratch);
+  plan::Plan plan_of(plan::Steps steps) const;
 
   // Whether to take the gate's native route. The route taken is reported.
   bool passes(const Gate& gate, bool wanted = true);
@@ -94,7 +103,7 @@ class ModuleSource {
   // Puts a helper into the module unless it is there already, and gives its name back.
   std::string define(std::string name, std::string_view definition);
   // Equal routines are added once. One is compiled only in the forms that are asked for.
-  std::size_t add_routine(std::string_view label, Routine routine);
+  std::size_t add_routine(Routine routine);
   void as_kernel(std::size_t routine) { routines_[routine].is_kernel = true; }
   const Routine& routine(std::size_t index) const { return routines_[index]; }
   std::string function_name(std::size_t routine) const;
@@ -111,6 +120,7 @@ class ModuleSource {
   std::set<std::string, std::less<>> defined_;
   std::vector<Routine> routines_;
   std::map<std::string, std::size_t> routine_with_text_;
+  std::map<BufferId, BufferId> twin_of_;
   Code helpers_;
 };
 

@@ -13,6 +13,7 @@ namespace {
 using Kind = PrimitiveKind;
 
 constexpr std::size_t kMaxRecomputations = 4;
+constexpr std::size_t kMaxStencil = 9;
 // Below this many points, a launch costs more than computing a broadcast value at each.
 constexpr std::int64_t kSmallKernelPoints = 4096;
 
@@ -24,8 +25,8 @@ struct Reader {
 // Visits each value after all that read it, so that every decision is made once.
 class Fuser {
  public:
-  Fuser(const PrimitiveGraph& graph, const Flags& flags)
-      : graph_(graph), flags_(flags), readers_(graph.values.size()) {
+  Fuser(const PrimitiveGraph& graph, const Flags& flags, Costs costs)
+      : graph_(graph), flags_(flags), costs_(costs), readers_(graph.values.size()) {
     fusion_.live = live_values(graph);
     fusion_.stored.assign(graph.values.size(), false);
     fusion_.draft_of.assign(graph.values.size(), -1);
@@ -183,7 +184,8 @@ class Fuser {
     std::int64_t evaluations = 0;
     for (const Reader& reader : readers) evaluations += evaluations_of(reader);
     if (evaluations <= size_of_value(id)) return true;
-    if (readers.size() == 1 && is_part_of_a_load(value)) return true;
+    if ((readers.size() == 1 || is_stencil(value, readers)) && is_part_of_a_load(value))
+      return true;
     return is_worth_recomputing(id, readers) && flags_.enabled("recompute");
   }
 
@@ -256,6 +258,11 @@ class Fuser {
       if (span > bound.extent && points % span == 0) points = points / span * bound.extent;
     }
     return points;
+  }
+
+  bool is_stencil(const Primitive& value, const std::vector<Reader>& readers) const {
+    return costs_.masks_are_free && value.kind == Kind::Pad && readers.size() <= kMaxStencil &&
+           readers.front().draft == readers.back().draft;
   }
 
   // Masking or widening as each element is read costs less than a padded or a wider copy.
@@ -346,6 +353,7 @@ class Fuser {
 
   const PrimitiveGraph& graph_;
   const Flags& flags_;
+  Costs costs_;
   Fusion fusion_;
   std::vector<std::vector<Reader>> readers_;
   std::vector<std::int64_t> reduced_length_;
@@ -362,6 +370,8 @@ ValueId matrix_source(const PrimitiveGraph& graph, ValueId operand) {
   return without_reshapes(graph, operand);
 }
 
-Fusion fuse(const PrimitiveGraph& graph, const Flags& flags) { return Fuser(graph, flags).run(); }
+Fusion fuse(const PrimitiveGraph& graph, const Flags& flags, Costs costs) {
+  return Fuser(graph, flags, costs).run();
+}
 
 }  // namespace lockstep::plan

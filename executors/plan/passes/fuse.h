@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "executors/flags.h"
+#include "executors/plan/costs.h"
 #include "executors/plan/primitive.h"
 
 namespace lockstep::plan {
@@ -38,7 +39,7 @@ struct Fusion {
 
 // Decides which values are stored, and which are computed inside the kernels that read them,
 // once or (with `recompute`) several times.
-Fusion fuse(const PrimitiveGraph& graph, const Flags& flags);
+Fusion fuse(const PrimitiveGraph& graph, const Flags& flags, Costs costs = {});
 
 // False for a view of an Iota, which may be far larger than the view.
 bool is_view_of_memory(const PrimitiveGraph& graph, const Primitive& value);

@@ -26,8 +26,8 @@ void shorten(Steps& steps, bool in_loop, const Flags& flags) {
 
 }  // namespace
 
-Plan make_plan(const PrimitiveGraph& graph, const Flags& flags) {
-  Plan plan = emit_plan(graph, fuse(graph, flags));
+Plan make_plan(const PrimitiveGraph& graph, const Flags& flags, Costs costs) {
+  Plan plan = emit_plan(graph, fuse(graph, flags, costs));
   scatter_in_place(plan);
   shorten(plan.steps, false, flags);
   drop_unread_buffers(plan);

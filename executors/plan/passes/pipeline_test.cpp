@@ -373,7 +373,7 @@ TEST(Pipeline, RandomGraphsKeepTheirMeaningUnderEveryFlag) {
       const Flags flags = Flags().set(setting);
       PrimitiveGraph graph = original;
       if (seed % 2 == 0) fold_constants(graph, *engine);
-      Plan plan = make_plan(graph, flags);
+      Plan plan = make_plan(graph, flags, {.masks_are_free = seed % 3 == 0});
       const Plan unshuffled = plan;
       shuffle_steps(plan.steps, random);
       std::vector<Operand> outputs;

@@ -101,11 +101,12 @@ std::shared_ptr<const Block::Compiled> Block::stage_at(std::size_t position,
   }
 
   auto made = std::make_shared<Compiled>();
-  made->stage =
-      make_stage({layout_, position, slots, answers, elements_of}, target_.flags, *target_.host);
   made->on_host = layout_.entries[position].on_host;
+  const Engine& engine = target_.engine(made->on_host);
+  made->stage = make_stage({layout_, position, slots, answers, elements_of, engine.costs()},
+                           target_.flags, *target_.host);
   if (!made->stage.outputs.empty()) {
-    made->plan = target_.engine(made->on_host).compile(std::move(made->stage.plan), target_.flags);
+    made->plan = engine.compile(std::move(made->stage.plan), target_.flags);
   }
   if (site.stages.size() == kStagesKeptPerSite) site.stages.pop_back();
   return site.stages.emplace_front(std::move(made));

@@ -34,8 +34,9 @@ void preview(const Block& block, std::vector<Operand> arguments, int depth,
   std::vector<Tensor> answers;
   const auto elements_of = [&](Slot slot) { return slots[slot].host; };
   for (std::size_t position = 0; position < layout.entries.size();) {
+    const Costs costs = block.target().engine(layout.entries[position].on_host).costs();
     stages.push_back({&block, position, depth,
-                      make_stage({layout, position, slots, answers, elements_of},
+                      make_stage({layout, position, slots, answers, elements_of, costs},
                                  block.target().flags, *block.target().host)});
     const Stage& stage = stages.back().stage;
     for (const Stage::Output& output : stage.outputs) {

@@ -40,7 +40,7 @@ class StageMaker final : public ValueSource {
       add_output(kNoSlot, question->value);
     }
     fold_constants(graph(), host_);
-    stage_.plan = make_plan(graph(), flags_);
+    stage_.plan = make_plan(graph(), flags_, request_.costs);
     stage_.folded_control_flow &= !has_control_flow(stage_.plan.steps);
     return std::move(stage_);
   }

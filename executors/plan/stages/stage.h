@@ -56,6 +56,8 @@ struct StageRequest {
   const std::vector<Tensor>& answers;
   // A slot's elements, or an undefined tensor if nothing has computed them.
   std::function<Tensor(Slot)> elements_of;
+  // Of the engine that will run it.
+  Costs costs;
 };
 
 Stage make_stage(const StageRequest& request, const Flags& flags, const Engine& host);
