@@ -27,6 +27,18 @@ Matrix block(const Matrix& matrix, std::int64_t row, std::int64_t rows, std::int
 // Lays `panel` out as [rows, kWidth], padded with zeros.
 template <std::int64_t kWidth, typename T, typename Term>
 void pack(const Matrix panel, Term term, T* __restrict packed) {
+  if (panel.columns == kWidth && panel.column_stride == 1) {
+    return vectorized(panel.rows, [=] {
+      for (std::int64_t row = 0; row < panel.rows; ++row) {
+        const double* const from = panel.data + row * panel.row_stride;
+        // Rows are far apart, so the processor does not foresee the next panel's.
+        for (std::int64_t i = 0; i < kWidth; i += 8) __builtin_prefetch(from + kWidth + i, 0, 2);
+#pragma omp simd
+        for (std::int64_t i = 0; i < kWidth; ++i)
+          packed[row * kWidth + i] = static_cast<T>(term(from[i]));
+      }
+    });
+  }
   for (std::int64_t row = 0; row < panel.rows; ++row, packed += kWidth) {
     if (panel.columns == kWidth) {
 #pragma GCC unroll 32
@@ -121,7 +133,7 @@ double quantum_of(const Matrix& matrix, const Arithmetic& arithmetic) {
       quantum = std::min(quantum, lowest_bit(matrix.at(row, column)));
       largest = std::max(largest, std::abs(matrix.at(row, column)));
     }
-    if (!arithmetic.sums_exactly(largest, quantum)) return 0;
+    if (largest > format_of(arithmetic.working_type()).largest_exact_sum(quantum)) return 0;
   }
   return quantum;
 }
@@ -167,7 +179,7 @@ struct WideSum {
 void settle_overflows(const Matrix& a, const Matrix& b, const Matrix* addend, double largest,
                       double* product, double* error) {
   const std::int64_t size = a.rows * b.columns;
-  if (std::all_of(product, product + size, [](double x) { return std::isfinite(x); })) return;
+  if (!any_element(size, [=](std::int64_t i) { return !std::isfinite(product[i]); })) return;
   if (largest_sum(a, b) + (addend == nullptr ? 0 : largest_finite(*addend)) <= largest) return;
   for (std::int64_t i = 0; i < size; ++i) {
     if (std::isfinite(product[i])) continue;
@@ -196,21 +208,18 @@ void estimate_errors(const Matrix& a, const Matrix& b, const Matrix* addend,
   const double quantum = is_tf32 ? 0 : quantum_of_terms(a, b, addend, arithmetic);
   const auto count = static_cast<double>(a.columns + (addend != nullptr));
   const double root = std::sqrt(count);
-  const double largest = format_of(arithmetic.working_type()).largest;
-  for (std::int64_t i = 0; i < size; ++i) {
+  const FloatFormat working = format_of(arithmetic.working_type());
+  const double largest_exact = working.largest_exact_sum(quantum);
+  for_each_element(size, [=, serial = serial.data()](std::int64_t i) {
     const double total = std::abs(product[i]);
     // The squares of f64 terms can underflow, but their norm is never below this.
     const double norm = std::max(std::sqrt(error[i]), total / std::max(root, 1.0));
     const double magnitude_bound = root * norm;
-    if (quantum > 0 && arithmetic.sums_exactly(magnitude_bound, quantum)) {
-      error[i] = 0;
-    } else if (magnitude_bound > largest && total < 0.99 * magnitude_bound) {
-      error[i] = std::numeric_limits<double>::infinity();
-    } else {
-      error[i] = arithmetic.sum_error(count, norm, total, std::abs(serial[i] - product[i])) +
-                 (is_tf32 ? kTf32Error * (norm + total) : 0);
-    }
-  }
+    const double of_sum = working.sum_error(count, norm, total, std::abs(serial[i] - product[i]));
+    const double bounded = is_tf32 ? of_sum + kTf32Error * (norm + total) : of_sum;
+    const bool may_overflow = magnitude_bound > working.largest && total < 0.99 * magnitude_bound;
+    error[i] = magnitude_bound <= largest_exact ? 0 : may_overflow ? INFINITY : bounded;
+  });
 }
 
 }  // namespace

@@ -21,30 +21,11 @@ std::int64_t highest_of(DType type) {
   return is_signed_integer(type) ? INT64_MAX >> unused_bits(type) : wrap_to(type, -1);
 }
 
-double Arithmetic::sum_error(double count, double norm, double total, double serial_error) const {
-  const FloatFormat& format = format_of(working_type());
-  const double root = std::sqrt(count);
-  const double flushed = std::min(root * norm, count * format.smallest_normal) / 2;
-  const double uncorrelated = format.unit * root * (norm + std::abs(total));
-  // Equal terms round the same way each time. There is no wider type in which to measure that for
-  // f64, but there is room for its worst case.
-  const double correlated = working_type() == DType::F64
-                                ? format.unit * count * std::abs(total) / 8
-                                : (std::isfinite(serial_error) ? serial_error : 0);
-  return std::max(uncorrelated, correlated) + flushed;
-}
-
 double Arithmetic::one_pass_error(double count, double mean, double variance) const {
   // That of a mean of 32 deviations. Past it, the two passes of the specification's text bind.
   constexpr double kLargestCancellation = 1024;
   const double cancelled = std::min(mean * mean, kLargestCancellation * variance);
   return cancelled * (working_unit() * std::sqrt(count) + 2 * unit());
-}
-
-bool Arithmetic::sums_exactly(double magnitude, double quantum) const {
-  const FloatFormat& format = format_of(working_type());
-  return quantum >= format.smallest_normal && magnitude <= format.largest &&
-         magnitude / quantum <= 1 / format.unit;
 }
 
 double Sum::extreme_over(double divisor) const {
@@ -57,14 +38,15 @@ double Sum::extreme_over(double divisor) const {
 
 double Sum::error_as_result() const {
   const double magnitude = gains_ + losses_;
-  const bool may_flush = magnitude < format_of(arithmetic_.working_type()).smallest_normal;
+  const FloatFormat& working = format_of(arithmetic_.working_type());
+  const bool may_flush = magnitude < working.smallest_normal;
   if (count_ <= 1) return may_flush ? magnitude / 2 : 0;
-  if (arithmetic_.sums_exactly(magnitude, quantum_)) return 0;
+  if (magnitude <= working.largest_exact_sum(quantum_)) return 0;
   const bool cancels = std::abs(value()) < magnitude;
   if (may_overflow() && cancels) return std::numeric_limits<double>::infinity();
   // The squares of f64 terms can leave its range.
   const double norm = std::isnormal(squares_) ? std::sqrt(squares_) : magnitude;
-  return arithmetic_.sum_error(count_, norm, total_, serial_error_);
+  return working.sum_error(count_, norm, total_, serial_error_);
 }
 
 void Sums::reset(std::int64_t count) {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -30,6 +31,22 @@ struct FloatFormat {
   bool holds(double value) const { return rounded(value) == value; }
   // An operator's inner step, made infinite if the format cannot hold it.
   double overflowed(double step) const { return std::abs(step) > largest ? rounded(step) : step; }
+  // The error of `count` terms added in this format in any order, from the root of the sum of
+  // their squares, their sum, and the error of adding them one by one in f32.
+  double sum_error(double count, double norm, double total, double serial_error) const {
+    const double root = std::sqrt(count);
+    const double flushed = std::min(root * norm, count * smallest_normal) / 2;
+    const double uncorrelated = unit * root * (norm + std::abs(total));
+    // Equal terms round the same way each time. There is no wider type in which to measure that for
+    // f64, but there is room for its worst case.
+    const double measured = std::isfinite(serial_error) ? serial_error : 0;
+    const double correlated = coarseness == 0 ? unit * count * std::abs(total) / 8 : measured;
+    return std::max(uncorrelated, correlated) + flushed;
+  }
+  // Multiples of `quantum` sum exactly in every order, if their magnitudes add up to at most this.
+  double largest_exact_sum(double quantum) const {
+    return quantum >= smallest_normal ? std::min(largest, quantum / unit) : -1;
+  }
 
   int precision;  // significand bits, the hidden one included
   double unit;    // the largest relative error of one rounding
@@ -78,36 +95,30 @@ struct Arithmetic {
   DType working_type() const { return type == DType::F64 ? type : DType::F32; }
   double unit() const { return format_of(type).unit; }
   double working_unit() const { return format_of(working_type()).unit; }
-  // The error of `count` terms added in any order, from the root of the sum of their squares,
-  // their sum, and the error of adding them one by one in f32.
-  double sum_error(double count, double norm, double total, double serial_error) const;
   // What taking a variance as E[x²] - E[x]², as the norms' defining graphs do, may add to its
   // error.
   double one_pass_error(double count, double mean, double variance) const;
-  // Whether every partial sum is exact, for multiples of `quantum` whose magnitudes add up to
-  // `magnitude`.
-  bool sums_exactly(double magnitude, double quantum) const;
 };
 
 // Combines term(x) of each element in several interleaved chains, which a processor overlaps.
 template <typename T, typename Combine, typename Term = std::identity>
 T fold(std::span<const T> elements, T neutral, Combine combine, Term term = {}) {
-  return vectorized(std::ssize(elements), [=] {
-    std::array<T, 8> chains;
-    chains.fill(neutral);
-    std::size_t i = 0;
-    for (; i + chains.size() <= elements.size(); i += chains.size()) {
+  constexpr std::size_t kChains = 8;
+  const std::size_t whole = elements.size() / kChains * kChains;
+  T result = neutral;
+  if (whole > 0) {
+    result = vectorized(std::ssize(elements), [=, x = elements.data()] {
+      std::array<T, kChains> chains;
+      chains.fill(neutral);
+      for (std::size_t i = 0; i < whole; i += kChains) {
 #pragma GCC unroll 1  // as a loop, this becomes one vector operation
-      for (std::size_t j = 0; j < chains.size(); ++j)
-        chains[j] = combine(chains[j], term(elements[i + j]));
-    }
-    T result = neutral;
-    if (i > 0) {
-      for (const T chain : chains) result = combine(result, chain);
-    }
-    for (; i < elements.size(); ++i) result = combine(result, term(elements[i]));
-    return result;
-  });
+        for (std::size_t j = 0; j < kChains; ++j) chains[j] = combine(chains[j], term(x[i + j]));
+      }
+      return std::accumulate(chains.begin(), chains.end(), neutral, combine);
+    });
+  }
+  for (const T x : elements.subspan(whole)) result = combine(result, term(x));
+  return result;
 }
 
 // A sum of terms, and how far a correct evaluation in any order can stray from it.

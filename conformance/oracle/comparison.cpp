@@ -172,7 +172,7 @@ void Comparison::explain(const Envelope& envelope, Judgement& judgement) const {
   const double distance = worst_error.second;
   if (value_.is_float() && std::isfinite(distance) && distance > 0) {
     mismatch.ulps = distance / ulp_at(value_.dtype(), target_elements_.reals()[worst]);
-    const double spread = envelope.elements[worst].spread;
+    const double spread = envelope.spreads[worst];
     if (spread > 0) mismatch.spreads = distance / spread;
   }
   judgement.message += describe(mismatch, expected_ != nullptr);

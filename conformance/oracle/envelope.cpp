@@ -11,16 +11,7 @@ constexpr double kPlausibleWidths = 8;
 
 }  // namespace
 
-std::uint8_t special_of(double number) {
-  if (number == 0) return std::signbit(number) ? kMinusZero : kPlusZero;
-  if (std::isfinite(number)) return 0;
-  if (std::isnan(number)) return kNotANumber;
-  return number < 0 ? kMinusInfinity : kPlusInfinity;
-}
-
-double position_of(const reference::Value& other, const reference::Value& value,
-                   std::int64_t index) {
-  if (value.is_float()) return other.reals()[index];
+double offset_of(const reference::Value& other, const reference::Value& value, std::int64_t index) {
   const std::uint64_t from = value.elements<std::uint64_t>()[index];
   const std::uint64_t to = other.elements<std::uint64_t>()[index];
   const bool is_below =

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -37,12 +38,21 @@ enum Special : std::uint8_t {
   kMinusZero = 16,
 };
 // 0 for any other number.
-std::uint8_t special_of(double number);
+inline std::uint8_t special_of(double number) {
+  if (number == 0) return std::signbit(number) ? kMinusZero : kPlusZero;
+  if (std::isfinite(number)) return 0;
+  if (std::isnan(number)) return kNotANumber;
+  return number < 0 ? kMinusInfinity : kPlusInfinity;
+}
 
+// An integer of `other` less that of `value`, which is exact when it is small.
+double offset_of(const reference::Value& other, const reference::Value& value, std::int64_t index);
 // Where an element of `other` lies, on the line along which that of `value` is judged. For floats
-// that is the number itself. For integers it is the offset from `value`, which is exact when small.
-double position_of(const reference::Value& other, const reference::Value& value,
-                   std::int64_t index);
+// that is the number itself, and for integers its offset.
+inline double position_of(const reference::Value& other, const reference::Value& value,
+                          std::int64_t index) {
+  return value.is_float() ? other.reals()[index] : offset_of(other, value, index);
+}
 
 // The results accepted for one element.
 struct Bounds {
@@ -50,7 +60,6 @@ struct Bounds {
 
   double low = 0;  // above `high` if no finite result is accepted
   double high = 0;
-  double spread = 0;
   std::uint8_t specials = 0;
   bool only_ends = false;  // nothing between `low` and `high` is accepted
   Worth worth = Worth::Checked;
@@ -72,6 +81,7 @@ struct Envelope {
   bool can_reach(const Shape& shape) const;
 
   std::vector<Bounds> elements;
+  std::vector<double> spreads;  // of each element, at the last stage alone
   Census census;
   // Most elements are so ill-conditioned that later stages will find the same.
   bool is_hopeless = false;

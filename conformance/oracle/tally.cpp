@@ -9,7 +9,6 @@ namespace lockstep::oracle {
 namespace {
 
 using reference::format_of;
-using reference::round_to;
 using reference::Value;
 
 // A few runs measure a spread roughly, so early stages accept fewer spreads than kSpreadLimit, and
@@ -21,8 +20,8 @@ struct Caution {
 constexpr Caution kCautions[] = {{2, 8}, {3, 2}, {3.5, 2}, {kSpreadLimit, 1}};
 
 // Outcomes take less room than their summary, so a few are kept as they are. That is enough for the
-// value and the probes, after which most results have passed.
-constexpr std::size_t kMostRecent = 5;
+// probes, after which most results have passed.
+constexpr std::size_t kMostRecent = 2;
 
 // An outcome this many tolerances from the value did not get there smoothly.
 constexpr double kJumpTolerances = 4;
@@ -66,37 +65,46 @@ Tally::Tally(Value value)
 
 double Tally::in_range(double position) const {
   const bool overflows = value_.is_float() && std::abs(position) > format_.largest;
-  return overflows ? round_to(value_.dtype(), position) : position;
+  return overflows ? format_.rounded(position) : position;
 }
 
 double Tally::centre(std::int64_t index) const {
   return value_.is_float() ? value_.reals()[index] : 0;
 }
 
-void Tally::add(const Value& outcome, Role role) {
+[[gnu::flatten]] void Tally::add(const Value& outcome, Role role) {
   if (outcome.shape_is_free()) {
     shapes_.shape_varies = shapes_.rank_varies = shapes_.may_be_undefined = true;
     return;
   }
   if (outcome.shape() != value_.shape()) return record_shape(outcome.shape());
+  if (role == Role::Anchor) return anchors_.push_back(outcome);
   spread_runs_ += role == Role::Spread;
   recent_.emplace_back(outcome, role);
   if (recent_.size() <= kMostRecent) return;
   earlier_.resize(value_.size());
-  for (std::int64_t i = 0; i < value_.size(); ++i) earlier_[i] = element_at(i);
+  for (std::int64_t i = 0; i < value_.size(); ++i) earlier_[i] = noisy_element_at(i);
   recent_.clear();
 }
 
-Tally::Element Tally::element_at(std::int64_t index) const {
-  Element element = earlier_.empty() ? Element{} : earlier_[index];
-  element.becomes_free |= shapes_.may_be_undefined;
-  for (const auto& [outcome, role] : recent_) {
-    if (outcome.is_free(index)) {
-      element.becomes_free = true;
-    } else {
-      record(element, centre(index), in_range(position_of(outcome, value_, index)), role);
-    }
+void Tally::record(Element& element, const Value& outcome, std::int64_t index, Role role) const {
+  if (outcome.is_free(index)) {
+    element.becomes_free = true;
+  } else {
+    record(element, centre(index), in_range(position_of(outcome, value_, index)), role);
   }
+}
+
+Tally::Element Tally::noisy_element_at(std::int64_t index) const {
+  Element element{earlier_.empty() ? Summary{} : earlier_[index]};
+  for (const auto& [outcome, role] : recent_) record(element, outcome, index, role);
+  return element;
+}
+
+Tally::Element Tally::element_at(std::int64_t index) const {
+  Element element = noisy_element_at(index);
+  element.becomes_free |= shapes_.may_be_undefined;
+  for (const Value& anchor : anchors_) record(element, anchor, index, Role::Anchor);
   return element;
 }
 
@@ -180,21 +188,24 @@ Worth Tally::worth_of(std::int64_t index, const Element& element, const Bounds& 
   return std::isfinite(middle) ? Worth::Vague : Worth::Unbounded;
 }
 
-Bounds Tally::bounds_of(std::int64_t index, const Element& element, Stage stage) const {
+double Tally::spread_of(const Element& element, double middle, Stage stage) {
+  if (element.spread_runs > 0) {
+    return std::sqrt(element.squares / element.spread_runs) * (middle == 0 ? 1 : std::abs(middle));
+  }
+  const bool is_probed = std::isfinite(element.nearest_reach) && stage == Stage::Probe;
+  return is_probed ? element.nearest_reach / kSpreadLimit : 0;
+}
+
+Bounds Tally::bounds_of(std::int64_t index, const Element& element, double spread,
+                        Stage stage) const {
   const double middle = centre(index);
   Bounds bounds{.specials = element.specials, .only_ends = !element.has_many_outcomes};
-  if (element.spread_runs > 0) {
-    bounds.spread =
-        std::sqrt(element.squares / element.spread_runs) * (middle == 0 ? 1 : std::abs(middle));
-  } else if (std::isfinite(element.nearest_reach) && stage == Stage::Probe) {
-    bounds.spread = element.nearest_reach / kSpreadLimit;
-  }
   const Range range =
-      bounds.only_ends ? element.all : accepted_range(element, middle, bounds.spread, stage);
+      bounds.only_ends ? element.all : accepted_range(element, middle, spread, stage);
   bounds.low = range.low;
   bounds.high = range.high;
   if (value_.is_float() && !range.is_empty()) {
-    const auto rounded = [&](double x) { return round_to(value_.dtype(), x); };
+    const auto rounded = [&](double x) { return format_.rounded(x); };
     if (bounds.only_ends) {
       bounds.low = rounded(range.low);
       bounds.high = rounded(range.high);
@@ -212,17 +223,19 @@ Bounds Tally::bounds_of(std::int64_t index, const Element& element, Stage stage)
   return bounds;
 }
 
-Envelope Tally::envelope(Stage stage) const {
+[[gnu::flatten]] Envelope Tally::envelope(Stage stage) const {
   Envelope envelope = shapes_;
   envelope.elements.reserve(value_.size());
+  if (stage == Stage::Final) envelope.spreads.reserve(value_.size());
   std::int64_t hopeless = 0;
   for (std::int64_t i = 0; i < value_.size(); ++i) {
     const Element element = element_at(i);
-    const Bounds& bounds = envelope.elements.emplace_back(bounds_of(i, element, stage));
+    const double spread = spread_of(element, centre(i), stage);
+    if (stage == Stage::Final) envelope.spreads.push_back(spread);
+    const Bounds& bounds = envelope.elements.emplace_back(bounds_of(i, element, spread, stage));
     envelope.census.count(bounds.worth);
-    hopeless +=
-        bounds.worth == Worth::Vague &&
-        kSpreadLimit * bounds.spread > kHopelessTolerances * largest_useful_tolerance(i, element);
+    hopeless += bounds.worth == Worth::Vague &&
+                kSpreadLimit * spread > kHopelessTolerances * largest_useful_tolerance(i, element);
   }
   envelope.is_hopeless = 2 * hopeless > value_.size();
   return envelope;

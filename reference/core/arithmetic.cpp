@@ -221,7 +221,7 @@ void sum_or_mean(Call& call, bool is_mean) {
   }
   // These may be a chain of Adds, each of which rounds.
   const double chain_unit = operands.size() > 2 ? half_unit(arithmetic.type) : 0;
-  Inexact y = call.inexact(operands[0].shape());
+  Inexact y = unwritten(call, operands[0].shape());
   for (std::int64_t i = 0; i < y.value.size(); ++i) {
     Sum sum(arithmetic);
     double partial_squares = 0;

@@ -28,8 +28,10 @@ Value rounded_to_result(Call& call, const Value& x) {
   const auto differs = [=, numbers = x.reals()](std::int64_t i) {
     return std::abs(through_f32(numbers[i]) - directly(numbers[i])) > 0;
   };
-  const bool rounds_twice =
-      is_half(call.output_type()) && any_element(x.size(), differs) && call.alternative();
+  // A cast of integers stays exact, and needs no perturbed runs, unless the two ways differ.
+  const bool rounds_twice = is_half(call.output_type()) &&
+                            (call.input(0).is_float() || any_element(x.size(), differs)) &&
+                            call.alternative();
   return rounds_twice ? map<double>(call, x, through_f32) : map<double>(call, x, directly);
 }
 

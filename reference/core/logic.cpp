@@ -19,13 +19,12 @@ void compare(Call& call) {
 // Noise seldom lands two numbers on each other, so inexact ones a few roundings apart may be equal.
 void equal(Call& call) {
   const DType type = call.input(0).dtype();
-  if (!is_float(type)) return compare<std::equal_to<>>(call);
+  if (!is_float(type) || !call.alternative()) return compare<std::equal_to<>>(call);
   const double nearness = 32 * call.arithmetic(type).working_unit() + 2 * half_unit(type);
   const auto [left, right] = broadcast_operands(call);
   const FloatFormat format = format_of(type);
-  const double reach = call.alternative() ? nearness : 0;
   call.output(map<double>(call, left, right, [=](double a, double b) -> std::int64_t {
-    const bool is_near = std::abs(a - b) < reach * std::abs(a);
+    const bool is_near = std::abs(a - b) < nearness * std::abs(a);
     return a == b || (is_near && !(format.holds(a) && format.holds(b)));
   }));
 }

@@ -99,10 +99,10 @@ void normalize(Call& call, bool centres) {
   const DType stash_type = dtype_from_onnx(call.node.integer("stash_type"));
   require(is_float(stash_type), "stash_type must be a float type");
   const Arithmetic stash = call.arithmetic(stash_type);
-  const Arithmetic own = call.arithmetic();
+  const FloatFormat own = format_of(call.output_type());
   // The operand is rounded on its way into a narrower stash, and the result on its way back.
   const double unit_in = stash.unit() > format_of(x.dtype()).unit ? stash.unit() : 0;
-  const double unit_out = std::max(format_of(x.dtype()).unit, own.unit());
+  const double unit_out = std::max(format_of(x.dtype()).unit, own.unit);
 
   Inexact y = unwritten(call, x.shape());
   // Empty rows can be any number, at no cost.
@@ -111,11 +111,10 @@ void normalize(Call& call, bool centres) {
   Inexact inverses = call.inexact(rows.reduced_shape(true), 2);
   for (std::int64_t row = 0; row < rows.count(); ++row) {
     const std::span<const double> elements = rows.row<double>(row);
-    const auto [mean, inverse, mean_error, relative_error] =
-        moments_of(elements, centres, epsilon, stash);
-    means.set(row, mean, mean_error);
-    inverses.set(row, inverse, relative_error * inverse);
-    const bool row_is_free = rows.has_free(row) || std::isinf(relative_error);
+    const Moments at = moments_of(elements, centres, epsilon, stash);
+    means.set(row, at.mean, at.mean_error);
+    inverses.set(row, at.inverse_deviation, at.relative_error * at.inverse_deviation);
+    const bool row_is_free = rows.has_free(row) || std::isinf(at.relative_error);
     means.value.set_free(row, row_is_free || elements.empty());
     inverses.value.set_free(row, row_is_free || elements.empty());
 
@@ -125,16 +124,17 @@ void normalize(Call& call, bool centres) {
     const double* const scales = scale.reals().data() + scale_start;
     const double* const biases = bias.reals().data() + bias_start;
     double* const results = y.value.reals().data() + start;
-    for (std::size_t i = 0; i < elements.size(); ++i) {
-      results[i] = (elements[i] - mean) * inverse * scales[i] + biases[i];
-    }
-    for (std::size_t i = 0; i < elements.size() && stash.wants_error; ++i) {
-      const double centred_error = mean_error + unit_in * std::abs(elements[i]) +
-                                   (relative_error + unit_out) * std::abs(elements[i] - mean);
-      y.error[start + i] = centred_error * inverse * std::abs(scales[i]);
-      results[i] =
-          format_of(own.type).overflowed((elements[i] - mean) * inverse * scales[i]) + biases[i];
-    }
+    for_each_element(rows.length(), [=](std::int64_t i) {
+      results[i] = (elements[i] - at.mean) * at.inverse_deviation * scales[i] + biases[i];
+    });
+    for_each_element(
+        stash.wants_error ? rows.length() : 0, [=, errors = y.error_at(start)](std::int64_t i) {
+          const double centred = elements[i] - at.mean;
+          const double centred_error = at.mean_error + unit_in * std::abs(elements[i]) +
+                                       (at.relative_error + unit_out) * std::abs(centred);
+          errors[i] = centred_error * at.inverse_deviation * std::abs(scales[i]);
+          results[i] = own.overflowed(centred * at.inverse_deviation * scales[i]) + biases[i];
+        });
     if (!row_is_free && !scale.has_free() && !bias.has_free()) continue;
     for (std::int64_t i = 0; i < rows.length(); ++i) {
       y.value.set_free(

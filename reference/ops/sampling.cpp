@@ -108,6 +108,19 @@ void grid_sample(Call& call) {
   sampler.is_nearest() ? call.output(std::move(y.value)) : output_as_declared(call, std::move(y));
 }
 
+// From -1 to 1 along an axis.
+Estimates grid_positions(std::int64_t count, bool aligns_corners, const Arithmetic& arithmetic) {
+  const auto length = static_cast<double>(count);
+  Estimates positions;
+  for (double at = 0; at < length; ++at) {
+    // The function body steps from -1 in f32, and rounds once for each step.
+    positions.emplace_back(
+        aligns_corners ? 2 * at / std::max(length - 1, 1.0) - 1 : (2 * at + 1) / length - 1,
+        arithmetic, arithmetic.unit() + format_of(DType::F32).unit * (2 + at / 4));
+  }
+  return positions;
+}
+
 void affine_grid(Call& call) {
   const Value& theta = call.input(0);
   const Shape size = call.integers(1);
@@ -120,23 +133,25 @@ void affine_grid(Call& call) {
   const Arithmetic arithmetic = call.arithmetic();
   Inexact grid = call.inexact(joined({{size[0]}, image, {rank}}));
   if (grid.value.size() == 0) return call.output(std::move(grid));
-  const auto position = [&](std::int64_t axis, std::int64_t index) {
-    const auto at = static_cast<double>(index);
-    const auto length = static_cast<double>(image[axis]);
-    // The function body steps from -1 in f32, and rounds once for each step.
-    return Estimate(
-        aligns_corners ? 2 * at / std::max(length - 1, 1.0) - 1 : (2 * at + 1) / length - 1,
-        arithmetic, arithmetic.unit() + format_of(DType::F32).unit * (2 + at / 4));
-  };
-  for_each_index(joined({{size[0]}, image}), [&](const Shape& index, std::int64_t point) {
+  std::vector<Estimates> positions;
+  for (const std::int64_t length : image)
+    positions.push_back(grid_positions(length, aligns_corners, arithmetic));
+  const std::int64_t width = image.back();
+  const Shape lines = joined({{size[0]}, axes_between(image, 0, rank - 1)});
+  for_each_index(lines, [&](const Shape& index, std::int64_t line) {
     for (std::int64_t part = 0; part < rank; ++part) {
       const double* row = &theta.reals()[(index.front() * rank + part) * (rank + 1)];
-      Total total(arithmetic);
-      total.add(row[rank]);
-      for (std::int64_t column = 0; column < rank; ++column) {
-        total.add(position(rank - 1 - column, index[rank - column]) * row[column]);
+      Estimates shared;  // by the whole line
+      for (std::int64_t axis = rank - 2; axis >= 0; --axis) {
+        shared.push_back(positions[axis][index[axis + 1]] * row[rank - 1 - axis]);
       }
-      store(grid, point * rank + part, total.result());
+      for (std::int64_t x = 0; x < width; ++x) {
+        Total total(arithmetic);
+        total.add(row[rank]);
+        total.add(positions.back()[x] * row[0]);
+        for (const Estimate& term : shared) total.add(term);
+        store(grid, (line * width + x) * rank + part, total.result());
+      }
     }
   });
   call.output(std::move(grid));

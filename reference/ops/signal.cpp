@@ -106,8 +106,9 @@ void store_transform(const Signal& signal, bool is_inverse, const Arithmetic& ar
   for (const Complex& each : signal) norm = std::hypot(norm, std::abs(each));
   const std::int64_t parts = y.value.dim(-1);
   for (std::int64_t k = 0; k < count; ++k) {
-    const double error = 8 * arithmetic.working_unit() * norm +
-                         arithmetic.sum_error(size, norm, std::abs(spectrum[k]), 0);
+    const double error =
+        8 * arithmetic.working_unit() * norm +
+        format_of(arithmetic.working_type()).sum_error(size, norm, std::abs(spectrum[k]), 0);
     for (std::int64_t part = 0; part < parts; ++part) {
       const std::int64_t at = (start + k * step) * parts + part;
       y.set(at, scale * (part == 0 ? spectrum[k].real() : spectrum[k].imag()), scale * error);
