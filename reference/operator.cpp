@@ -10,7 +10,9 @@ Call::Call(const Node& called, Execution& execution, std::span<const Value* cons
            std::span<Value> outputs, std::uint64_t site)
     : node(called), execution_(execution), inputs_(inputs), outputs_(outputs), site_(site) {
   for (const Value* operand : inputs) {
-    if (operand != nullptr && operand->shape_is_free()) steered_by_free_ = true;
+    if (operand == nullptr) continue;
+    if (operand->shape_is_free() || (operand->is_unvisited() && alternative()))
+      steered_by_free_ = true;
   }
 }
 

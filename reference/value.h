@@ -90,6 +90,9 @@ class Value {
   void set_shape_free();
   // Even the shape depends on something undefined.
   bool shape_is_free() const { return shape_is_free_; }
+  // A Loop that makes no trip never learns the other axes of a scan output.
+  void set_unvisited() { is_unvisited_ = true; }
+  bool is_unvisited() const { return is_unvisited_; }
 
   Value clone() const;
   // Shares the elements. Throws InputError if the counts differ.
@@ -102,6 +105,7 @@ class Value {
 
   DType dtype_ = DType::F32;
   bool shape_is_free_ = false;
+  bool is_unvisited_ = false;
   Tensor words_;
   Tensor free_;
 };

@@ -27,6 +27,10 @@ void add_oddities(const Tensor& tensor, Features& features) {
   }
 }
 
+bool rounds_to_half(const Node& node) {
+  return node.op.starts_with("Cast") && is_half(node.output_types.front());
+}
+
 }  // namespace
 
 std::vector<std::string> operators_in(const Case& test) {
@@ -49,11 +53,17 @@ std::string cause_of(const reduce::Reduction& reduction) {
 
   const Graph& graph = reduction.reduced.program.graph;
   const bool wrong_values = !result.mismatches.empty();
+  // A rounding that is skipped shows through whichever operator comes next.
+  if (wrong_values && graph.nodes.size() > 1 && rounds_to_half(graph.nodes.front()))
+    return gist + " Cast to " + std::string(name_of(graph.nodes.front().output_types.front()));
   Features features;
   for_each_node(graph, [&](const Node& node) {
     // All reductions work out their shapes with the same code.
+    const bool reduces = node.op.starts_with("Reduce") || node.op.starts_with("Arg");
     if (node.op != "Constant")
-      features.insert(!wrong_values && node.op.starts_with("Reduce") ? "Reduce" : node.op);
+      features.insert(!wrong_values && reduces ? "Reduce"
+                      : node.op == "CastLike"  ? "Cast"
+                                               : node.op);
     add_modes(node, features);
   });
   for (const Run& run : reduction.reduced.runs) {

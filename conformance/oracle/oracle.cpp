@@ -50,17 +50,6 @@ bool leaves_out_sizes(const Shape& actual, const Shape& shape) {
          std::equal(actual.begin(), actual.end(), shape.begin(), shape.end(), agree);
 }
 
-// A loop that makes no trip never learns the other axes of its scan outputs.
-bool is_unvisited_scan_output(const Graph& graph, const std::string& name, const Tensor& value) {
-  if (value.rank() < 2 || value.shape()[0] != 0) return false;
-  return std::any_of(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) {
-    if (node.op != "Loop") return false;
-    const std::size_t carried = std::max<std::size_t>(node.inputs.size(), 2) - 2;
-    return std::find(node.outputs.begin() + std::min(carried, node.outputs.size()),
-                     node.outputs.end(), name) != node.outputs.end();
-  });
-}
-
 std::string doubt_about_all(const Census& total) {
   if (total.checked > 0 || total.ambiguous + total.free == 0) return {};
   return total.ambiguous > 0
@@ -118,9 +107,8 @@ struct Expectation::State {
                   bool rounded = false) const {
     const std::size_t index = std::find(names().begin(), names().end(), name) - names().begin();
     const Tensor& value = outputs.at(name);
-    const bool lacks_axes =
-        actual.size() == 0 && leaves_out_sizes(actual.shape(), value.shape()) &&
-        is_unvisited_scan_output(baseline.interpreter.program().graph, name, value);
+    const bool lacks_axes = actual.size() == 0 && leaves_out_sizes(actual.shape(), value.shape()) &&
+                            baseline.evaluation.outputs[index].is_unvisited();
     return {index,
             {name, baseline.evaluation.outputs[index], value,
              lacks_axes ? actual.reshaped(value.shape()) : actual, expected, rounded}};
@@ -177,6 +165,9 @@ Judgement Expectation::judge_against(const Bindings& actual, const Bindings& exp
 }
 
 bool Expectation::may_be_refused(Precision precision) {
+  const std::vector<reference::Value>& values = state_->baseline.evaluation.outputs;
+  const auto is_undefined = [](const reference::Value& value) { return value.any_free(); };
+  if (std::any_of(values.begin(), values.end(), is_undefined)) return true;
   const std::vector<Envelope>& envelopes = state_->evidence_for(precision).envelopes(Stage::Final);
   return std::any_of(envelopes.begin(), envelopes.end(),
                      [](const Envelope& envelope) { return envelope.may_be_undefined; });

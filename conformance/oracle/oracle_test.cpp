@@ -136,6 +136,40 @@ TEST(Oracle, ALoopWithNoTripNeedNotKnowItsSlicesShape) {
                     {"f32[0,3] []", "f32[1,2] 1", "f64[0] []"}}});
 }
 
+TEST(Oracle, WhatReadsSuchASliceMayHaveAnotherShape) {
+  expect_verdicts({{"n = i64[] 0; x = f32[2] 1; last, s = Loop(n, , x)" +
+                        graph("body", "i, c, v", "w = Neg(v)", "c, w, v") + "; y = Abs(s)",
+                    {"f32[0,2] []"},
+                    {"f64[0,2] []"},
+                    {"f32[0] []"}}});
+}
+
+TEST(Oracle, OnlyARunWithAnUndefinedResultMayBeRefused) {
+  const auto may_be_refused = [](int index) {
+    const std::string gather = fmt::format("x = f32[2] 1; i = i64[] {}; y = Gather(x, i)", index);
+    return Expectation(snippet::program(gather), {}).may_be_refused();
+  };
+  EXPECT_FALSE(may_be_refused(1));
+  EXPECT_TRUE(may_be_refused(2));
+}
+
+TEST(Oracle, AResizeMayRoundItsScale) {
+  expect_verdicts(
+      {{"x = f32[7] [0, 1, 0, -1, 1, 1, 0]; n = i64[1] 1; y = Resize(x, , , n) \"mode\": "
+        "\"linear\"",
+        {"f32[1] -1", "f32[1] -0.99999976"},
+        {"f32[1] -0.9999"}}});
+}
+
+TEST(Oracle, SoftplusMayOverflowOnlyInAHalfType) {
+  expect_verdicts({
+      {"x = f16[2] [127, 10]; y = Softplus(x)",
+       {"f16[2] [127, 10]", "f16[2] [\"inf\", 10]"},
+       {"f16[2] \"inf\""}},
+      {"x = f32[] 127; y = Softplus(x)", {"f32[] 127"}, {"f32[] \"inf\""}},
+  });
+}
+
 TEST(Oracle, NoiseThatKeepsALoopFromEndingIsNotAnError) {
   expect_verdicts({
       {"x = f32[] 1; y = DoWhile(x)" +
@@ -229,6 +263,10 @@ TEST(Oracle, TheTermsOfAProductMayOverflow) {
        {},
        {},
        {"f32[1,1] \"nan\""}},
+      {"a = f32[1] 0; b = f32[2] 3e38; y = Einsum(a, b) \"equation\": \"i,j->i\"",
+       {},
+       {},
+       {"f32[1] \"nan\""}},
       {"x = f32[1,1,2] -3e38; w = f32[1,1,2] 1; b = f32[1] \"inf\"; y = ConvTranspose(x, w, b)",
        {"f32[1,1,3] \"inf\"", "f32[1,1,3] [\"inf\", \"nan\", \"inf\"]"},
        {"f32[1,1,3] \"nan\""}},

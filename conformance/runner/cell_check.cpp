@@ -139,10 +139,11 @@ class CellCheck {
     if (execution.stop != Stop::Finished && !excused && result.verdict != Verdict::Fail) {
       result.verdict = verdict_for(execution.stop);
       result.message = execution.error;
-      if (may_be_due_to_rounding(execution, {.tf32_products = result.judged_as_tf32})) {
+      if (may_be_right_to_refuse(execution, {.tf32_products = result.judged_as_tf32})) {
         result.verdict = Verdict::Inconclusive;
         result.message =
-            "rounding can change a shape, so this refusal may be right: " + execution.error;
+            "a result is undefined or a shape is open, so this refusal may be right: " +
+            execution.error;
       }
     }
     if (backend_.on_device && execution.stop == Stop::Finished) {
@@ -166,7 +167,7 @@ class CellCheck {
   }
 
   // An outside backend has only one kind of error, for bad shapes too.
-  bool may_be_due_to_rounding(const Execution& execution, oracle::Precision precision) const {
+  bool may_be_right_to_refuse(const Execution& execution, oracle::Precision precision) const {
     const Stop refusal = backend_.built_in ? Stop::BadInput : Stop::BackendError;
     const std::size_t run = execution.outputs.size();
     return execution.stop == refusal && run < prepared_.source().runs.size() &&

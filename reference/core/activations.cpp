@@ -204,7 +204,12 @@ void hard_swish(Call& call) {
 }
 
 void softplus(Call& call) {
-  activate(call, softplus_of(call, call.input(0)), [](double, double y) -> Activation {
+  // Step by step in a half type, as the defining graph has it, the exponential overflows.
+  const DType type = call.output_type();
+  const double limit =
+      is_half(type) && call.alternative() ? std::log(format_of(type).largest) : kInfinity;
+  activate(call, softplus_of(call, call.input(0)), [=](double x, double y) -> Activation {
+    if (x > limit) return {kInfinity};
     return {y, 4 * (1 + y), 1 + y};
   });
 }

@@ -141,7 +141,11 @@ void loop(Call& call) {
   }
   if (trip == 0) state.learn_shapes(body, body_inputs(0));
   for (Value& value : state.carried) call.output(std::move(value));
-  for (const Stack& stack : state.stacks) call.output(stack.joined());
+  for (const Stack& stack : state.stacks) {
+    Value slices = stack.joined();
+    if (slices.rank() > 1 && slices.dim(0) == 0) slices.set_unvisited();
+    call.output(std::move(slices));
+  }
 }
 
 // The elements at one index of an axis, without that axis. Zeros if the axis is empty.

@@ -182,6 +182,15 @@ std::vector<T> einsum_elements(const Call& call, const Equation& equation, Read 
   return term.arranged(equation, equation.result);
 }
 
+// Whether summing or multiplying some of the operands first may overflow.
+bool may_overflow_in_part(const Call& call) {
+  const auto magnitude = [](double x) { return std::isfinite(x) ? std::abs(x) : 0; };
+  double bound = 1;
+  for (std::size_t i = 0; i < call.input_count(); ++i)
+    bound *= std::max(1.0, fold(call.input(i).reals(), 0.0, std::plus{}, magnitude));
+  return bound > format_of(call.arithmetic().working_type()).largest;
+}
+
 void einsum(Call& call) {
   const Equation equation(call);
   const Shape shape = equation.shape_of(equation.result);
@@ -196,8 +205,9 @@ void einsum(Call& call) {
     Inexact y = call.inexact(shape);
     // inf * (a + b) can be infinite where inf * a + inf * b is NaN, and either is correct.
     const bool may_factor = call.input_count() > 1;
+    const bool is_unbounded = may_factor && !y.error.empty() && may_overflow_in_part(call);
     for (std::int64_t i = 0; i < y.value.size(); ++i) {
-      store(y, i, elements[i]);
+      store(y, i, is_unbounded ? unbounded(elements[i]) : elements[i]);
       if (may_factor && !std::isfinite(elements[i].value)) y.value.set_free(i);
     }
     return call.output(std::move(y));

@@ -243,7 +243,15 @@ Inexact resized_along(Call& call, const Inexact& x, std::size_t which, const Axi
   const Lanes in(shape, which);
   shape[which] = axis.output;
   Inexact y = float_result(arithmetic, shape);
-  const auto coordinates = coordinates_of(call, axis);
+  auto coordinates = coordinates_of(call, axis);
+  // Unless it is a power of two, the scale or its inverse is rounded, and either may be used.
+  const bool is_aligned = transform_of(call.node) == Transform::AlignCorners;
+  if (!is_aligned && lowest_bit(axis.scale()) != axis.scale()) {
+    for (std::optional<Estimate>& at : coordinates) {
+      if (at && at->error == 0 && at->value != 0)
+        at->error = kCoordinates.unit() * (std::abs(at->value) + 0.5);
+    }
+  }
   std::vector<Taps> taps(axis.output);
   for (std::int64_t index = 0; index < axis.output; ++index) {
     if (coordinates[index]) taps[index] = resize_taps(call.node, axis, filter, *coordinates[index]);
