@@ -66,7 +66,8 @@ bool Call::breaks_tie_otherwise() {
 
 Arithmetic Call::arithmetic(DType type) const {
   const Perturbation& perturbation = execution_.perturbation_;
-  return {type, perturbation.scale != 0, perturbation.tf32_products};
+  return {type, perturbation.scale != 0, perturbation.tf32_products,
+          perturbation.ignores_range == Perturbation::Choice::Everywhere};
 }
 
 DType Call::output_type(std::size_t index) const {

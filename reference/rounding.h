@@ -90,7 +90,10 @@ struct Arithmetic {
   // Errors are read only in perturbed runs, so costly ones are skipped unless this is set.
   bool wants_error = false;
   bool tf32_products = false;
+  // As in a fused kernel, where an inner step of a half type stays in f32.
+  bool keeps_steps_wide = false;
 
+  DType step_type() const { return keeps_steps_wide ? working_type() : type; }
   // Sums and library functions of f16 and bf16 work in f32.
   DType working_type() const { return type == DType::F64 ? type : DType::F32; }
   double unit() const { return format_of(type).unit; }

@@ -40,8 +40,12 @@ TensorType declared_type(const Value& value, bool all_symbolic) {
 
 }  // namespace
 
-Builder::Builder(std::uint64_t seed, const Steering& steering)
-    : random_(seed), steering_(steering), theme_(Theme::draw(random_)), scopes_(1) {}
+Builder::Builder(std::uint64_t seed, const Steering& steering, int tries)
+    : random_(seed),
+      steering_(steering),
+      theme_(Theme::draw(random_)),
+      scopes_(1),
+      tries_left_(tries) {}
 
 Value& Builder::record(std::string_view prefix, std::vector<Tensor> runs, std::size_t depth) {
   runs.resize(theme_.runs, Tensor(runs.front()));
@@ -170,6 +174,7 @@ bool Builder::attempt(const std::function<void()>& recipe) {
   const std::size_t nodes = scopes_.back().graph.nodes.size();
   const std::size_t visible = visible_.size();
   const int count = node_count_;
+  --tries_left_;
   try {
     recipe();
     return true;

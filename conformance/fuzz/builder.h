@@ -67,7 +67,7 @@ struct Theme {
 
 class Builder {
  public:
-  Builder(std::uint64_t seed, const Steering& steering);
+  Builder(std::uint64_t seed, const Steering& steering, int tries);
 
   Random& random() { return random_; }
   const Theme& theme() const { return theme_; }
@@ -116,6 +116,8 @@ class Builder {
 
   // Runs `recipe`, and undoes it if it throws Rejected.
   bool attempt(const std::function<void()>& recipe);
+  // Attempts in nested graphs count too, or their numbers would multiply.
+  bool may_try() const { return tries_left_ > 0; }
   Case finish();
 
  private:
@@ -142,6 +144,7 @@ class Builder {
   std::vector<const Value*> inputs_;
   const Value* focus_ = nullptr;
   int node_count_ = 0;
+  int tries_left_;
 };
 
 // One node in the making. Options go by name, and the operator table says whether a name is an

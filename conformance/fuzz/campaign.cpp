@@ -105,7 +105,9 @@ class Job {
       const reduce::Reduction reduction = reduce::reduce(
           runner_, prepared.source(), result, {.deadline = deadline(), .nodes_only = true});
       // A refusal that only a flag caused is no reason to avoid the operator.
-      if (reduction.result.cell.flags.empty()) steering_.avoid(reduction.reduced, 4);
+      if (reduction.result.cell.flags.empty()) steering_.note_refusal(reduction.reduced);
+    } else {
+      steering_.note_success(prepared.source());
     }
     return result.verdict;
   }
@@ -122,7 +124,7 @@ class Job {
                         .nodes_only = true,
                         .any_failure = true};
     reduce::Reduction reduction = reduce::reduce(runner_, test, failure, how);
-    steering_.avoid(reduction.reduced, 1);
+    steering_.avoid(reduction.reduced);
     Finding& finding = by_rough_cause_[cause_of(reduction)];
     if (finding.cause.empty()) {
       how.nodes_only = how.any_failure = false;

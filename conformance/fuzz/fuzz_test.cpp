@@ -67,6 +67,22 @@ TEST(Generator, ReachesEveryRecipeTypeAndShapeKind) {
   EXPECT_THAT(wanted, IsEmpty());
 }
 
+TEST(Steering, ARefusedOpsetIsAvoidedAndItsOperatorsAreForgiven) {
+  const auto negation = [](int opset) {
+    return parse_case(R"({"lockstep": 1, "inputs": {"x": "f32[2]"}, "outputs": ["y"],
+        "nodes": [{"op": "Neg", "in": ["x"], "out": ["y"]}], "opset": )" +
+                      std::to_string(opset) + "}");
+  };
+  const Node node = negation(21).program.graph.nodes.front();
+  Steering steering;
+  for (int i = 0; i < 40; ++i) steering.note_refusal(negation(26));
+  EXPECT_LT(steering.chance_of_keeping(node, {}), 0.01);
+  steering.note_success(negation(21));
+  EXPECT_EQ(steering.chance_of_keeping(node, {}), 1);
+  for (int index = 0; index < 100; ++index)
+    EXPECT_NE(generate_case(1, index, 3, steering).program.opset, 26);
+}
+
 TEST(Campaign, FindsGroupsAndThenAvoidsPlantedBugs) {
   reduce::BuggyBackend::install();
   const ScratchFolder folder;

@@ -14,6 +14,8 @@ namespace {
 constexpr int kBlamePerHalving = 4;
 // Something must be left to generate, even for a backend that refuses everything.
 constexpr int kMostHalvings = 10;
+constexpr int kHalvingsPerRefusal = 4;
+constexpr int kTriesPerNode = 30;
 
 struct Cookbook {
   std::map<std::string_view, const Recipe*> by_operator;
@@ -47,30 +49,56 @@ std::string pattern(const Node& node, std::string_view producer) {
                      name_of(node.output_types.front()));
 }
 
+std::string kernel_of(const Node& node) { return pattern(node, std::to_string(node.version)); }
+
+int count_of(const auto& counts, const auto& key) {
+  const auto found = counts.find(key);
+  return found == counts.end() ? 0 : found->second;
+}
+
 }  // namespace
 
 // A bug that shows with many neighbours is slowly blamed on the node that they share.
-void Steering::avoid(const Case& reduced, int strength) {
+void Steering::avoid(const Case& reduced) {
   const int share = reduce::count_nodes(reduced.program.graph) == 1 ? kBlamePerHalving : 1;
   std::map<std::string, const Node*> producers;
   for_each_node(reduced.program.graph, [&](const Node& node) {
-    blame_[pattern(node, "")] += strength * share;
+    blame_[pattern(node, "")] += share;
     for (const std::string& name : node.inputs) {
       if (name.empty() || !producers.contains(name)) continue;
-      blame_[pattern(node, producers[name]->op)] += strength * kBlamePerHalving;
+      blame_[pattern(node, producers[name]->op)] += kBlamePerHalving;
     }
     for (const std::string& name : node.outputs) producers[name] = &node;
   });
 }
 
+void Steering::note_refusal(const Case& reduced) {
+  const int share = reduce::count_nodes(reduced.program.graph) == 1 ? kBlamePerHalving : 1;
+  for_each_node(reduced.program.graph, [&](const Node& node) {
+    refused_kernels_[kernel_of(node)] += kHalvingsPerRefusal * share;
+  });
+  ++refused_opsets_[reduced.program.opset];
+}
+
+void Steering::note_success(const Case& test) {
+  if (refused_kernels_.empty()) return;
+  for_each_node(test.program.graph,
+                [&](const Node& node) { refused_kernels_.erase(kernel_of(node)); });
+  refused_opsets_.erase(test.program.opset);
+}
+
+double Steering::chance_of_keeping(int opset) const {
+  return std::ldexp(1.0,
+                    -std::min(count_of(refused_opsets_, opset) / kBlamePerHalving, kMostHalvings));
+}
+
 double Steering::chance_of_keeping(const Node& node,
                                    const std::vector<std::string>& producers) const {
-  if (blame_.empty()) return 1;
+  if (blame_.empty() && refused_kernels_.empty()) return 1;
   const auto blame = [&](std::string_view producer) {
-    const auto found = blame_.find(pattern(node, producer));
-    return found == blame_.end() ? 0 : found->second;
+    return count_of(blame_, pattern(node, producer));
   };
-  int most = blame("");
+  int most = std::max(blame(""), count_of(refused_kernels_, kernel_of(node)));
   for (const std::string& producer : producers) most = std::max(most, blame(producer));
   return std::ldexp(1.0, -std::min(most / kBlamePerHalving, kMostHalvings));
 }
@@ -111,7 +139,8 @@ const Value& add_operator(Builder& builder, std::string_view op) {
 
 void grow(Builder& builder, int nodes) {
   const int goal = builder.node_count() + nodes;
-  for (int tries = 0; builder.node_count() < goal && tries < 30 * nodes; ++tries) {
+  for (int tries = 0;
+       builder.node_count() < goal && tries < kTriesPerNode * nodes && builder.may_try(); ++tries) {
     builder.attempt([&] {
       if (builder.chance(0.15)) return add_idiom(builder);
       add_operator(builder, builder.random().pick(builder.random().pick(cookbook().lottery)));
@@ -122,7 +151,8 @@ void grow(Builder& builder, int nodes) {
 Case generate_case(std::uint64_t seed, std::uint64_t index, int nodes, const Steering& steering) {
   Random seeds(Random(seed).bits() + index);
   while (true) {
-    Builder builder(seeds.bits(), steering);
+    Builder builder(seeds.bits(), steering, kTriesPerNode * nodes);
+    if (!builder.chance(steering.chance_of_keeping(builder.theme().opset))) continue;
     grow(builder, nodes);
     if (builder.node_count() == 0) continue;
     Case test = builder.finish();

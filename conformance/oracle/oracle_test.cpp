@@ -323,6 +323,25 @@ TEST(Oracle, ANormMayOverflowBeforeItsBiasIsAdded) {
   });
 }
 
+TEST(Oracle, AFusedNormNeedNotOverflowItsHalfType) {
+  expect_verdicts(
+      {{"x = f16[1] 65504; k = f16[1] 1; z = f16[1] 0; n = BatchNormalization(x, k, k, k, z); y = "
+        "Cos(n)",
+        {},
+        {},
+        {"f16[1] -0.994"}}});
+}
+
+TEST(Oracle, TheLogarithmOfASumThatCancelsIsNotJudged) {
+  expect_verdicts({
+      {"a = f32[3] [-1, -4e9, 4e9]; y = ReduceLogSum(a)",
+       {},
+       {},
+       {"f32[1] \"-inf\"", "f32[1] \"nan\""}},
+      {"a = f32[2] [-1.1, 0.3]; y = ReduceLogSum(a)", {"f32[1] \"nan\""}, {"f32[1] \"-inf\""}},
+  });
+}
+
 TEST(Oracle, ScatteredUpdatesMayOverflowInAnyOrder) {
   const std::string scatter = "i = i64[3] 0; y = ScatterElements(a, i, u) \"reduction\": \"add\"";
   expect_verdicts({

@@ -69,6 +69,8 @@ Estimate real_l2(Reals row, const Arithmetic& arithmetic) {
 
 // log(sum) + shift
 Estimate shifted_log(Estimate sum, double shift, const Arithmetic& arithmetic) {
+  // The logarithm of what may be on either side of zero may be anything.
+  if (sum.value <= 0 && -sum.value < 4 * sum.error) return {0, kInfinity};
   const double logarithm = std::log(sum.value);
   const double unit = arithmetic.working_unit();
   return {logarithm + shift, sum.error / std::abs(sum.value) + 8 * unit * std::abs(logarithm) +

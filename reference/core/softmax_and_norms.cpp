@@ -100,6 +100,7 @@ void normalize(Call& call, bool centres) {
   require(is_float(stash_type), "stash_type must be a float type");
   const Arithmetic stash = call.arithmetic(stash_type);
   const FloatFormat own = format_of(call.output_type());
+  const FloatFormat steps = format_of(call.arithmetic().step_type());
   // The operand is rounded on its way into a narrower stash, and the result on its way back.
   const double unit_in = stash.unit() > format_of(x.dtype()).unit ? stash.unit() : 0;
   const double unit_out = std::max(format_of(x.dtype()).unit, own.unit);
@@ -133,7 +134,7 @@ void normalize(Call& call, bool centres) {
           const double centred_error = at.mean_error + unit_in * std::abs(elements[i]) +
                                        (at.relative_error + unit_out) * std::abs(centred);
           errors[i] = centred_error * at.inverse_deviation * std::abs(scales[i]);
-          results[i] = own.overflowed(centred * at.inverse_deviation * scales[i]) + biases[i];
+          results[i] = steps.overflowed(centred * at.inverse_deviation * scales[i]) + biases[i];
         });
     if (!row_is_free && !scale.has_free() && !bias.has_free()) continue;
     for (std::int64_t i = 0; i < rows.length(); ++i) {

@@ -47,7 +47,7 @@ void standardize(const double* x, std::int64_t count, const Moments& moments, do
   if (!arithmetic.wants_error) return;
   const double unit = arithmetic.working_unit();
   const double relative = 2 * arithmetic.unit() + 3 * unit + moments.variance_error / variance / 2;
-  for_each_element(count, [=, format = format_of(arithmetic.type),
+  for_each_element(count, [=, format = format_of(arithmetic.step_type()),
                            errors = y.error.data() + to](std::int64_t i) {
     values[i] = format.overflowed((x[i] - moments.mean) * factor) + bias;
     const double error =
