@@ -217,6 +217,7 @@ struct Benchmark {
   std::int64_t least_elements = 0;
 };
 
+// The aims are 1.2 times the least bytes and 95%. docs/cuda.md says why some rows fall short.
 constexpr Benchmark kBenchmarks[] = {
     {"elementwise_chain", 4096, 1, 1.2, 95, 1},
     {"elementwise_chain", 4194304, 1, 1.2, 95, 132},
@@ -243,7 +244,7 @@ constexpr Benchmark kBenchmarks[] = {
     {"newton", 262144, 1, 1.2, 95, 132, 4 * 262144},
     // The points, and the centres twice.
     {"k_means", 256, 3, 11, 0, 1, 8 * (256 + 2 * 16)},
-    {"k_means", 16384, 4, 12, 0, 132, 8 * (16384 + 2 * 16)},
+    {"k_means", 16384, 4, 12.1, 60, 132, 8 * (16384 + 2 * 16)},
     // For each contact a normal, two i64 bodies and the impulse twice; the velocities twice.
     {"contact_solver", 128, 1, 2, 0, 1, 9 * 128 + 6 * 256},
     {"contact_solver", 8192, 2, 3.7, 0, 132, 9 * 8192 + 6 * 256},

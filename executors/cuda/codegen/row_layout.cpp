@@ -33,18 +33,22 @@ std::int64_t distinct_elements(const plan::Access& access, const Shape& domain) 
 }
 
 // The largest load, if it is contiguous from row to row, as in the sum of each column of a matrix.
+// One that many neighbouring rows share suits either layout, so it gives way to any that is large.
 const plan::Instruction* load_across_rows(const plan::Kernel& kernel) {
   if (kernel.outer_rank == 0) return nullptr;
+  const std::size_t axis = kernel.outer_rank - 1;
   const plan::Instruction* found = nullptr;
   std::int64_t largest = 0;
   for (const plan::Instruction& load : kernel.instructions) {
     if (load.kind != plan::Instruction::Kind::Load || load.per_row) continue;
-    const std::int64_t size = distinct_elements(load.access, kernel.domain);
+    const Shape& strides = load.access.strides;
+    std::int64_t size = distinct_elements(load.access, kernel.domain);
+    if (strides[axis] == 0 && kernel.domain[axis] >= kLargestBundle) {
+      size = std::min(size, kFewestBundledPoints);
+    }
     if (size <= largest) continue;
     largest = size;
-    const bool across = std::abs(load.access.strides[kernel.outer_rank - 1]) == 1 &&
-                        std::abs(load.access.strides.back()) != 1;
-    found = across ? &load : nullptr;
+    found = std::abs(strides[axis]) == 1 && std::abs(strides.back()) != 1 ? &load : nullptr;
   }
   return found;
 }
