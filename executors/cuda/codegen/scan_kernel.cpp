@@ -8,8 +8,6 @@
 namespace lockstep::cuda {
 namespace {
 
-using plan::ScalarOp;
-
 constexpr std::int64_t kLongestSerialLine = 32;
 constexpr std::int64_t kItemsPerThread = 4;
 constexpr std::int64_t kLargestBundle = 4;
