@@ -76,12 +76,9 @@ class CudaEngine : public plan::Engine {
     const LoopPolicy policy = policy_for(plan, flags);
     const Schedule schedule = schedule_of(plan, policy, flags);
     if (kind == Explanation::Summary) return summary(schedule, policy, flags);
-    if (kind == Explanation::Dot) return "";
-    std::string text;
-    for (const auto& [source, kernels] : schedule.modules) {
-      text += kind == Explanation::Source ? source.text : compiler_.image(source, ImageKind::Ptx);
-    }
-    return text;
+    if (kind == Explanation::Dot || schedule.source.text.empty()) return "";
+    return kind == Explanation::Source ? schedule.source.text
+                                       : compiler_.image(schedule.source, ImageKind::Ptx);
   }
 
   plan::Costs costs() const override { return {.masks_are_free = true}; }
@@ -124,13 +121,11 @@ class CudaEngine : public plan::Engine {
 
   void load_kernels(LoadedPlan& loaded) const {
     Schedule& schedule = loaded.schedule;
-    loaded.kernels.resize(schedule.kernel_names.size());
-    for (const auto& [source, kernels] : std::exchange(schedule.modules, {})) {
-      const Module& module = loaded.modules.emplace_back(compiler_.load(source));
-      for (const std::size_t kernel : kernels) {
-        loaded.kernels[kernel] =
-            find_kernel(*device_, module, schedule.kernel_names[kernel].c_str());
-      }
+    if (schedule.source.text.empty()) return;
+    loaded.module = compiler_.load(std::exchange(schedule.source, {}));
+    for (const std::string& name : schedule.kernel_names) {
+      loaded.kernels.push_back(name.empty() ? nullptr
+                                            : find_kernel(*device_, loaded.module, name.c_str()));
     }
   }
 

@@ -21,7 +21,7 @@ struct LoadedPlan {
   std::shared_ptr<const Device> device;
   std::shared_ptr<MemoryPool> pool;
   Schedule schedule;
-  std::vector<Module> modules;
+  Module module;
   // By Launch::kernel.
   std::vector<CUfunction> kernels;
   // By buffer, and null for all but constants.

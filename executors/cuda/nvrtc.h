@@ -9,16 +9,15 @@ namespace lockstep::cuda {
 
 enum class ImageKind : std::uint8_t { Ptx, Cubin };
 
-// How hard NVRTC optimizes before it writes PTX, which the driver then optimizes fully in any case.
-// The kind of kernel decides, and never its size, so small tests compile as large programs do.
+// How hard NVRTC optimizes before it writes PTX, which the driver then optimizes in any case.
 enum class Effort : std::uint8_t {
-  Light,  // enough for kernels that wait for memory
+  Light,  // a third sooner, for up to a third more instructions
   Full,
 };
 
 struct Source {
   std::string text;
-  Effort effort = Effort::Light;
+  Effort effort = Effort::Full;
 };
 
 // NVIDIA's run-time compiler. Thread-safe. Everything here throws BackendError.

@@ -46,15 +46,20 @@ class Scheduler {
 
   Schedule finish() && {
     schedule_.tasks = tasks_of(plan_.steps);
-    for (const Effort effort : {Effort::Light, Effort::Full}) {
-      ModuleCode code = module_.code_for(effort);
-      if (!code.kernels.empty()) schedule_.modules.push_back(std::move(code));
-    }
+    schedule_.source = {module_.finish(), is_launch_bound() ? Effort::Light : Effort::Full};
     return std::move(schedule_);
   }
 
  private:
   ControlFlow control_flow() const { return module_.target().control_flow; }
+
+  // Whether each kernel is so short that its launch takes nearly all of its time.
+  bool is_launch_bound() const {
+    return !schedule_.routes.contains(kResidentLoopRoute) &&
+           std::ranges::all_of(plan_.steps, [&](const plan::Step& step) {
+             return points_of(module_, step) < kFewestStreamedPoints;
+           });
+  }
 
   // With a `loop`, the kernel that last writes its condition sets the WHILE node too.
   Tasks tasks_of(const plan::Steps& steps, LoopTask* loop = nullptr) {

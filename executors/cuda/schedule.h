@@ -70,11 +70,6 @@ struct Segment {
   std::size_t end = 0;
 };
 
-struct ModuleCode {
-  Source source;
-  std::vector<std::size_t> kernels;
-};
-
 struct Schedule {
   // The plan's buffers, then the kernels' own workspace.
   std::vector<plan::Buffer> buffers;
@@ -87,9 +82,8 @@ struct Schedule {
   plan::BufferId gemm_workspace = -1;
 
   Tasks tasks;
-  // One for each effort that some kernel needs.
-  std::vector<ModuleCode> modules;
-  // By Launch::kernel.
+  Source source;
+  // By Launch::kernel, and empty for code that only other kernels call.
   std::vector<std::string> kernel_names;
   std::set<std::string_view> routes;
 };

@@ -9,6 +9,7 @@
 #include "conformance/executor_tests/cuda/rig.h"
 #include "executors/cuda/conditional_kernels.h"
 #include "executors/cuda/nvrtc.h"
+#include "executors/cuda/schedule.h"
 #include "program/files.h"
 #include "program/random.h"
 
@@ -336,6 +337,17 @@ TEST_P(Benchmarks, SpillNothingAndAreResidentIfSmall) {
                   testing::Not(HasSubstr("each trip")));
     }
   }
+}
+
+TEST(Efficiency, OnlyPlansOfTinyStepsAreOptimizedLightly) {
+  const auto effort_for = [](std::int64_t size) {
+    plan::Kernel fill{.domain = {size}, .outer_rank = 1, .instructions = {{.per_row = true}}};
+    fill.stores = {{.buffer = 0, .access = plan::row_major(fill.domain), .per_row = true}};
+    const plan::Plan plan{{{plan::Buffer::Kind::Output, DType::F32, size}}, {{fill, "fill"}}};
+    return make_schedule(plan, {.sm = 90}).source.effort;
+  };
+  EXPECT_EQ(effort_for(511), Effort::Light);
+  EXPECT_EQ(effort_for(512), Effort::Full);
 }
 
 TEST(Efficiency, RecomputingACheapValueMovesFewerBytes) {

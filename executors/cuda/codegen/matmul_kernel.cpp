@@ -161,7 +161,7 @@ class TiledProduct {
     const std::int64_t across = ceil_div(b_.size, b_.tile);
     source_.set_grid(blocks(), kBlockSize);
     source_.teamwork = Teamwork::Tiles;
-    source_.effort = Effort::Full;
+    source_.tests_alignment_at_each_use = true;
     source_.indexes_up_to(blocks() * a_.tile * b_.tile);
     source_.constant("M", product_.m);
     source_.constant("N", product_.n);

@@ -146,39 +146,38 @@ std::size_t ModuleSource::add_routine(Routine routine) {
   const auto [entry, is_new] = routine_with_text_.emplace(
       fmt::format("{} {} {}", routine.threads, routine.kernel_parameters, routine.body),
       routines_.size());
-  if (is_new) {
-    schedule_.kernel_names.push_back(
-        fmt::format("k{}_{}", entry->second, routine.label.substr(0, kLongestLabel)));
-    routines_.push_back(std::move(routine));
-  }
+  if (is_new) routines_.push_back(std::move(routine));
   return entry->second;
 }
 
-std::string ModuleSource::function_name(std::size_t routine) const {
-  return "block_of_" + schedule_.kernel_names[routine];
+std::string ModuleSource::kernel_name(std::size_t routine) const {
+  return fmt::format("k{}_{}", routine, routines_[routine].label.substr(0, kLongestLabel));
 }
 
-ModuleCode ModuleSource::code_for(Effort effort) const {
-  ModuleCode module{.source = {.effort = effort}};
+std::string ModuleSource::function_name(std::size_t routine) const {
+  return "block_of_" + kernel_name(routine);
+}
+
+std::string ModuleSource::finish() {
+  if (routines_.empty()) return "";
   std::set<std::size_t> functions;
   Code code = helpers_;
   for (std::size_t index = 0; index < routines_.size(); ++index) {
     const Routine& kernel = routines_[index];
-    if (!kernel.is_kernel || kernel.effort != effort) continue;
+    schedule_.kernel_names.push_back(kernel.is_kernel ? kernel_name(index) : "");
+    if (!kernel.is_kernel) continue;
     for (const std::size_t called : kernel.calls) {
       if (!functions.insert(called).second) continue;
       code.line("HELPER void {}(u32 block_index, {}) {{\n{}}}", function_name(called),
                 routines_[called].parameters, routines_[called].body);
     }
-    // Left to itself, ptxas spills registers to fit a second large block on a multiprocessor.
+    // Left to itself, ptxas spills registers to fit more large or joint blocks on a multiprocessor.
     code.line("extern \"C\" __global__ void __launch_bounds__({}{}) {}({}) {{", kernel.threads,
-              kernel.threads > kBlockSize ? ", 1" : "", schedule_.kernel_names[index],
-              kernel.kernel_parameters);
+              kernel.threads > kBlockSize || !kernel.calls.empty() ? ", 1" : "",
+              schedule_.kernel_names[index], kernel.kernel_parameters);
     code.line("const u32 block_index = blockIdx.x;\n{}}}", kernel.body);
-    module.kernels.push_back(index);
   }
-  module.source.text = std::string(kTypes.substr(1)) + code.indented();
-  return module;
+  return std::string(kTypes.substr(1)) + code.indented();
 }
 
 std::string KernelSource::add_parameter(Argument argument) {
@@ -204,7 +203,6 @@ std::string KernelSource::integer(std::int64_t value) {
 std::string KernelSource::function(std::size_t routine) {
   calls_.insert(routine);
   calls_.insert(module_.routine(routine).calls.begin(), module_.routine(routine).calls.end());
-  effort = std::max(effort, module_.routine(routine).effort);
   return module_.function_name(routine);
 }
 
@@ -215,7 +213,7 @@ std::string KernelSource::are_aligned(const std::vector<BufferId>& buffers) {
     if (module_.may_be_misaligned(id)) pointers.insert(reads(id));
   }
   if (pointers.empty()) return "true";
-  if (effort == Effort::Full) return alignment_test(pointers);
+  if (tests_alignment_at_each_use) return alignment_test(pointers);
   maybe_aligned_.merge(pointers);
   return "aligned";
 }
@@ -318,7 +316,6 @@ Launch KernelSource::finish() {
                           has_wide_indices_ ? 64 : 32, body()),
       .threads = threads_,
       .teamwork = teamwork,
-      .effort = effort,
       .calls = calls_};
   return {.kernel = module_.add_routine(std::move(routine)),
           .blocks = static_cast<std::uint32_t>(blocks_),

@@ -75,12 +75,11 @@ struct Routine {
   std::string body;
   std::int64_t threads = 1;
   Teamwork teamwork = Teamwork::Barriers;
-  Effort effort = Effort::Light;
   std::set<std::size_t> calls;
   bool is_kernel = false;
 };
 
-// All of a plan's kernels, and the schedule that they add to.
+// The one module that holds all of a plan's kernels, and the schedule that they add to.
 class ModuleSource {
  public:
   ModuleSource(Schedule& schedule, const Target& target) : schedule_(schedule), target_(target) {}
@@ -107,7 +106,8 @@ class ModuleSource {
   void as_kernel(std::size_t routine) { routines_[routine].is_kernel = true; }
   const Routine& routine(std::size_t index) const { return routines_[index]; }
   std::string function_name(std::size_t routine) const;
-  ModuleCode code_for(Effort effort) const;
+  // Gives the text, and names the kernels in the schedule.
+  std::string finish();
 
   // While set, steps are written for one block of this size to run, a block at a time.
   std::optional<std::int64_t> resident_threads;
@@ -115,6 +115,8 @@ class ModuleSource {
   std::optional<BufferId> loop_condition;
 
  private:
+  std::string kernel_name(std::size_t routine) const;
+
   Schedule& schedule_;
   const Target& target_;
   std::set<std::string, std::less<>> defined_;
@@ -157,7 +159,8 @@ class KernelSource : public Code {
   Launch finish();
 
   Teamwork teamwork = Teamwork::Barriers;
-  Effort effort = Effort::Light;
+  // Otherwise the body is compiled twice, once for aligned buffers and once for any.
+  bool tests_alignment_at_each_use = false;
 
  private:
   std::string add_parameter(Argument argument);
