@@ -64,12 +64,16 @@ void Noise::add_noise(Value& result, Allowance allowance, std::span<const double
   const double relative = allowance.relative * working_unit + own_functions;
   const double absolute = allowance.absolute * working_unit;
   const double snapping = perturbation_.snaps_to_zero ? 1 : kNaN;
+  const double least_snapped =
+      perturbation_.alternatives == Perturbation::Choice::SomeTies ? 0 : -kInfinity;
   const auto moved = [=](double y, double error, double factor) {
     // Below the normal range, the spacing of numbers stops shrinking.
     const double magnitude = std::max(std::abs(y), format.smallest_normal);
     const double distance = std::abs(y) + (error + (relative + format.unit) * magnitude) * factor;
     const double noisy = std::copysign(1.0, y) * std::max(distance, error == 0 ? 0.0 : -kInfinity);
-    const double snapped = std::abs(y) <= snapping * error ? std::copysign(0.0, y * factor) : noisy;
+    const double snapped = std::abs(y) <= snapping * error && factor >= least_snapped
+                               ? std::copysign(0.0, y * factor)
+                               : noisy;
     const bool is_exact = error == 0 && (y == 0 || relative + std::abs(format.rounded(y) - y) == 0);
     return is_exact || !std::isfinite(y) || !std::isfinite(error) ? y : snapped;
   };

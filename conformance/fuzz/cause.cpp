@@ -27,6 +27,15 @@ void add_oddities(const Tensor& tensor, Features& features) {
   }
 }
 
+bool forks_a_half(const Graph& graph) {
+  if (graph.nodes.empty() || !is_half(graph.nodes.front().output_types.front())) return false;
+  const std::string& name = graph.nodes.front().outputs.front();
+  return std::count_if(graph.nodes.begin(), graph.nodes.end(), [&](const Node& reader) {
+           return std::find(reader.inputs.begin(), reader.inputs.end(), name) !=
+                  reader.inputs.end();
+         }) > 1;
+}
+
 bool rounds_to_half(const Node& node) {
   return node.op.starts_with("Cast") && is_half(node.output_types.front());
 }
@@ -56,6 +65,8 @@ std::string cause_of(const reduce::Reduction& reduction) {
   // A rounding that is skipped shows through whichever operator comes next.
   if (wrong_values && graph.nodes.size() > 1 && rounds_to_half(graph.nodes.front()))
     return gist + " Cast to " + std::string(name_of(graph.nodes.front().output_types.front()));
+  // So does a rounding that only one of a value's readers sees.
+  if (wrong_values && forks_a_half(graph)) return gist + " a half type's value, read twice";
   Features features;
   for_each_node(graph, [&](const Node& node) {
     // All reductions work out their shapes with the same code.

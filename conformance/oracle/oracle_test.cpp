@@ -342,6 +342,23 @@ TEST(Oracle, TheLogarithmOfASumThatCancelsIsNotJudged) {
   });
 }
 
+TEST(Oracle, RoundingDecidesWhatHappensAtZero) {
+  expect_verdicts({
+      {"n = i64[] 1; w = BlackmanWindow(n); y = Log(w)", {}, {}, {"f32[1] -18.021826"}},
+      {"x = f32[2] [9, -8]; s = Softmax(x); g = Log(s); y = Sign(g)",
+       {"f32[2] [0, -1]", "f32[2] -1"},
+       {"f32[2] [-1, 0]", "f32[2] [0.5, -1]"}},
+      {"x = f32[1,1,1] -3e38; k = f32[1] 1; y = InstanceNormalization(x, k, k)",
+       {},
+       {},
+       {"f32[1,1,1] \"nan\""}},
+      {"x = f32[2] [1e-30, -1e-30]; y = MeanVarianceNormalization(x) \"axes\": [0]",
+       {},
+       {},
+       {"f32[2] \"nan\""}},
+  });
+}
+
 TEST(Oracle, ScatteredUpdatesMayOverflowInAnyOrder) {
   const std::string scatter = "i = i64[3] 0; y = ScatterElements(a, i, u) \"reduction\": \"add\"";
   expect_verdicts({

@@ -125,6 +125,8 @@ void Tally::record(Element& element, double middle, double position, Role role) 
   all.include(position);
   if (role == Role::Anchor) return element.anchors.include(position);
 
+  // At the edge of a function's domain, no spread says how large a result may be.
+  element.becomes_free |= std::isnan(middle) && role == Role::Spread;
   if (!std::isfinite(middle)) return;
   const double distance = std::abs(position - middle);
   if (role == Role::Reach) {

@@ -46,11 +46,28 @@ std::vector<Trial> final_trials() {
       {Role::Anchor, {.ignores_range = Choice::Everywhere}},
       {Role::Faint, {.scale = 0.25, .seed = 300, .rounds = true, .snaps_to_zero = true}},
       {Role::Faint, {.scale = -0.25, .seed = 300, .rounds = true}},
-      {Role::Faint, {.scale = 0.01, .seed = 301, .rounds = true, .snaps_to_zero = true}}};
+      {Role::Faint, {.scale = 0.01, .seed = 301, .rounds = true, .snaps_to_zero = true}},
+      {Role::Faint,
+       {.scale = 0.25,
+        .seed = 303,
+        .alternatives = Choice::SomeTies,
+        .rounds = true,
+        .snaps_to_zero = true}}};
   // What cancels to zero may instead leave a trace far below its allowance, which a pole shows.
   for (const double scale : {kTrace, -kTrace}) {
     trials.push_back(
         {Role::Faint, {.scale = scale, .seed = 302, .ignores_range = Choice::Everywhere}});
+  }
+  // These look for other jumps, and their noise is too faint to widen a smooth element's bounds.
+  for (const double scale : {0.25, -0.25}) {
+    for (std::uint64_t seed = 304; seed < 308; ++seed)
+      trials.push_back(
+          {Role::Faint, {.scale = scale, .seed = seed, .alternatives = Choice::SomeTies}});
+    trials.push_back({Role::Faint,
+                      {.scale = scale,
+                       .seed = 308,
+                       .alternatives = Choice::Everywhere,
+                       .ignores_range = Choice::Everywhere}});
   }
   add_spread_runs(trials, kLargerSampleRuns, kSpreadRuns);
 
@@ -62,11 +79,7 @@ std::vector<Trial> final_trials() {
       {.alternatives = Choice::SomeNodes, .ignores_range = Choice::SomeNodes},
       {.alternatives = Choice::SomeNodes, .ignores_range = Choice::SomeNodes},
       {.alternatives = Choice::SomeNodes, .ignores_range = Choice::SomeNodes},
-      {.alternatives = Choice::SomeNodes, .flushes_subnormals = true},
-      {.alternatives = Choice::SomeTies},
-      {.alternatives = Choice::SomeTies},
-      {.alternatives = Choice::SomeTies},
-      {.alternatives = Choice::SomeTies}};
+      {.alternatives = Choice::SomeNodes, .flushes_subnormals = true}};
   std::uint64_t seed = 202;
   for (Perturbation perturbation : kReaches) {
     perturbation.seed = seed++;

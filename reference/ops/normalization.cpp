@@ -46,6 +46,7 @@ void standardize(const double* x, std::int64_t count, const Moments& moments, do
                    [=](std::int64_t i) { values[i] = (x[i] - moments.mean) * factor + bias; });
   if (!arithmetic.wants_error) return;
   const double unit = arithmetic.working_unit();
+  const double largest = format_of(arithmetic.working_type()).largest / 2;
   const double relative = 2 * arithmetic.unit() + 3 * unit + moments.variance_error / variance / 2;
   for_each_element(count, [=, format = format_of(arithmetic.step_type()),
                            errors = y.error.data() + to](std::int64_t i) {
@@ -54,7 +55,8 @@ void standardize(const double* x, std::int64_t count, const Moments& moments, do
         std::abs(factor) * (relative * std::abs(x[i] - moments.mean) + moments.mean_error +
                             unit * (std::abs(x[i]) + std::abs(moments.mean))) +
         unit * std::abs(bias);
-    errors[i] = std::isfinite(values[i]) ? error : 0;
+    const bool may_overflow = std::abs(factor) * std::abs(moments.mean) > largest;
+    errors[i] = !std::isfinite(values[i]) ? 0 : may_overflow ? kInfinity : error;
   });
 }
 
@@ -142,7 +144,9 @@ void mean_variance_normalization(Call& call) {
     moments.variance_error += 2e-9 * std::sqrt(moments.variance);
     standardize(elements.data(), rows.length(), moments, 0, 1, 0, arithmetic, y,
                 row * rows.length());
-    if (moments.variance == 0) rows.set_row_free(y.value, row);
+    // The formula divides 0 by 0 also where the squares vanish.
+    if (moments.variance < format_of(arithmetic.working_type()).smallest_normal)
+      rows.set_row_free(y.value, row);
   }
   call.output(rows.restore(std::move(y)));
 }
