@@ -1,6 +1,7 @@
 #include "executors/cpu/gemm.h"
 
 #include <algorithm>
+#include <numeric>
 #include <type_traits>
 
 #include "executors/cpu/moves.h"
@@ -86,6 +87,17 @@ class Multiplier {
       return hn::MulAdd(a, b, sum);
     } else {
       return hn::Add(hn::Mul(a, b), sum);
+    }
+  }
+
+  static HWY_INLINE T sum_of_lanes(Vector vector) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return hn::GetLane(hn::SumOfLanes(Tag(), vector));
+    } else {
+      // GCC's own reduction adds these as signed integers, which must not wrap.
+      T lanes[kLanes];
+      hn::StoreU(vector, Tag(), lanes);
+      return std::accumulate(lanes, lanes + kLanes, T{0});
     }
   }
 
@@ -245,7 +257,7 @@ class Multiplier {
     }
 #pragma GCC unroll 8
     for (Index row = 0; row < Rows; ++row) {
-      T total = hn::GetLane(hn::SumOfLanes(tag, sums[row]));
+      T total = sum_of_lanes(sums[row]);
       for (Index i = done; i < length; ++i) total += rows[row * stride + i] * vector[i];
       out[row * out_step] = total;
     }

@@ -216,6 +216,7 @@ TEST(Lowering, Products) {
     MatMul f32[4] f32[2,4,3]
     MatMul f32[2,3,4] f32[4]
     MatMul f32[4] f32[4]
+    MatMul i32[32]~-2000000000,2000000000 i32[32]
     MatMul f32[3,0] f32[0,2]
     Gemm T[4,3] T[5,4] T[5] transA=1 transB=1 alpha=2 beta=3
     Einsum T[2,3] T[3,4] T[4,2] equation=ij,jk,kl->li
