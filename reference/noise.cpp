@@ -112,12 +112,16 @@ void Noise::flip_zeros(Value& result) const {
 }
 
 bool Noise::chooses(Perturbation::Choice choice) const {
+  // The same eight runs each single out one of eight neighbouring nodes.
+  if (choice == Perturbation::Choice::SomeTies)
+    return site_ % 8 == perturbation_.seed % 4 * 2 + (perturbation_.scale > 0 ? 1 : 0);
   if (choice != Perturbation::Choice::SomeNodes) return choice == Perturbation::Choice::Everywhere;
   return picks(site_);
 }
 
 bool Noise::breaks_tie_otherwise(std::uint64_t tie) const {
-  return perturbation_.alternatives == Perturbation::Choice::SomeTies && picks(tie);
+  return perturbation_.alternatives == Perturbation::Choice::SomeTies ? picks(tie)
+                                                                      : takes_alternative();
 }
 
 // Four seeds in a row, with both signs, part any two of 16 neighbouring numbers both ways.

@@ -61,7 +61,8 @@ bool Call::may_break_ties() {
 }
 
 bool Call::breaks_tie_otherwise() {
-  return alternative() || execution_.noise_for(*this).breaks_tie_otherwise(tie_count_++);
+  execution_.has_latitude_ = true;
+  return execution_.noise_for(*this).breaks_tie_otherwise(tie_count_++);
 }
 
 Arithmetic Call::arithmetic(DType type) const {

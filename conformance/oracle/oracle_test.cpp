@@ -359,6 +359,20 @@ TEST(Oracle, RoundingDecidesWhatHappensAtZero) {
   });
 }
 
+TEST(Oracle, AcceptsWhatOnnxRuntimeRightlyGaveAtTheEdges) {
+  expect_verdicts({
+      {"x = f32[2] [3e38, -3e38]; q, y, z = DynamicQuantizeLinear(x)", {}, {}, {"f32[] \"inf\""}},
+      {"x = f32[7] [0, 0, 0, 0, -5, 0, 0]; n = i64[1] 4; y = Resize(x, , , n) \"nearest_mode\": "
+       "\"round_prefer_ceil\","
+       "\"coordinate_transformation_mode\": \"asymmetric\"",
+       {"f32[4] [0, 0, -5, 0]", "f32[4] 0"},
+       {"f32[4] [0, -5, 0, 0]"}},
+      {"x = f64[2] [0, -100]; s = Sigmoid(x); c = Ceil(s); y = Reciprocal(c)",
+       {"f64[2] [1, \"inf\"]"},
+       {"f64[2] \"inf\""}},
+  });
+}
+
 TEST(Oracle, ScatteredUpdatesMayOverflowInAnyOrder) {
   const std::string scatter = "i = i64[3] 0; y = ScatterElements(a, i, u) \"reduction\": \"add\"";
   expect_verdicts({

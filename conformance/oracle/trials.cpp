@@ -46,6 +46,7 @@ std::vector<Trial> final_trials() {
       {Role::Anchor, {.ignores_range = Choice::Everywhere}},
       {Role::Faint, {.scale = 0.25, .seed = 300, .rounds = true, .snaps_to_zero = true}},
       {Role::Faint, {.scale = -0.25, .seed = 300, .rounds = true}},
+      {Role::Faint, {.scale = -0.25, .seed = 300, .rounds = true, .snaps_to_zero = true}},
       {Role::Faint, {.scale = 0.01, .seed = 301, .rounds = true, .snaps_to_zero = true}},
       {Role::Faint,
        {.scale = 0.25,

@@ -101,6 +101,8 @@ void normalize(Call& call, bool centres) {
   const Arithmetic stash = call.arithmetic(stash_type);
   const FloatFormat own = format_of(call.output_type());
   const FloatFormat steps = format_of(call.arithmetic().step_type());
+  const double most_lost =
+      std::max(own.smallest / 2, format_of(call.arithmetic().working_type()).smallest_normal);
   // The operand is rounded on its way into a narrower stash, and the result on its way back.
   const double unit_in = stash.unit() > format_of(x.dtype()).unit ? stash.unit() : 0;
   const double unit_out = std::max(format_of(x.dtype()).unit, own.unit);
@@ -133,7 +135,10 @@ void normalize(Call& call, bool centres) {
           const double centred = elements[i] - at.mean;
           const double centred_error = at.mean_error + unit_in * std::abs(elements[i]) +
                                        (at.relative_error + unit_out) * std::abs(centred);
-          errors[i] = centred_error * at.inverse_deviation * std::abs(scales[i]);
+          // The scale magnifies what a subnormal quotient has lost.
+          const double quotient = std::abs(centred) * at.inverse_deviation;
+          const double lost = quotient < own.smallest_normal ? std::min(quotient, most_lost) : 0;
+          errors[i] = (centred_error * at.inverse_deviation + lost) * std::abs(scales[i]);
           results[i] = steps.overflowed(centred * at.inverse_deviation * scales[i]) + biases[i];
         });
     if (!row_is_free && !scale.has_free() && !bias.has_free()) continue;

@@ -43,7 +43,8 @@ inline bool is_hazardous(double element, DType type) {
 // an infinity into NaN, so such terms are unbounded. So are those near the end of the range, since
 // the axes may be taken in any order.
 inline Estimate weighted(const Estimate& weight, const Estimate& element) {
-  if (std::isinf(element.value) || (std::isnan(element.value) && weight.value == 0))
+  if (std::isinf(element.value) ||
+      (std::isnan(element.value) && std::abs(weight.value) <= 4 * weight.error))
     return unbounded(weight);
   Estimate term = weight * element;
   if (term.type && std::isfinite(element.value) && is_hazardous(element.value, *term.type))

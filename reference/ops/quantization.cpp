@@ -154,9 +154,10 @@ void dynamic_quantize_linear(Call& call) {
   const std::span<const double> from = x.reals();
   const double low = fold(from, 0.0, [](double a, double b) { return b < a ? b : a; });
   const double high = std::max(0.0, largest_of(from));
-  // With no range, the formula divides zero by zero.
+  // With no range, the formula divides zero by zero. With a huge one, it overflows.
   const bool is_defined =
-      high > low && !any_element(x.size(), [=](std::int64_t i) { return !std::isfinite(from[i]); });
+      high > low && high - low <= kF32Format.largest &&
+      !any_element(x.size(), [=](std::int64_t i) { return !std::isfinite(from[i]); });
   Value scale = call.zeros({}, 1);
   scale.reals()[0] = (high - low) / kLevels;
   const double step = round_to(DType::F32, scale.reals()[0]);

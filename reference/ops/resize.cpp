@@ -169,9 +169,17 @@ std::vector<std::optional<Estimate>> coordinates_of(Call& call, const Axis& axis
   const auto is_inside = [last = static_cast<double>(axis.input - 1)](double x) {
     return x >= 0 && x <= last ? 1.0 : 0.0;
   };
+  // The formula divides by a scale that may be rounded. Where that cannot pick another element, an
+  // implementation may as well multiply by its rounded inverse.
+  const bool is_exact =
+      transform == Transform::AlignCorners ||
+      (call.node.text("mode") == "nearest" ? holds(DType::F32, axis.scale())
+                                           : lowest_bit(axis.scale()) == axis.scale());
   std::vector<std::optional<Estimate>> coordinates(axis.output);
   for (std::int64_t index = 0; index < axis.output; ++index) {
-    const Estimate x = original_coordinate(transform, axis, index);
+    Estimate x = original_coordinate(transform, axis, index);
+    if (!is_exact && x.error == 0 && x.value != 0)
+      x.error = kCoordinates.unit() * (std::abs(x.value) + 0.5);
     if (transform != Transform::TfCropAndResize ||
         either_side(call, x.value, x.error, is_inside) != 0) {
       coordinates[index] = x;
@@ -243,15 +251,7 @@ Inexact resized_along(Call& call, const Inexact& x, std::size_t which, const Axi
   const Lanes in(shape, which);
   shape[which] = axis.output;
   Inexact y = float_result(arithmetic, shape);
-  auto coordinates = coordinates_of(call, axis);
-  // Unless it is a power of two, the scale or its inverse is rounded, and either may be used.
-  const bool is_aligned = transform_of(call.node) == Transform::AlignCorners;
-  if (!is_aligned && lowest_bit(axis.scale()) != axis.scale()) {
-    for (std::optional<Estimate>& at : coordinates) {
-      if (at && at->error == 0 && at->value != 0)
-        at->error = kCoordinates.unit() * (std::abs(at->value) + 0.5);
-    }
-  }
+  const auto coordinates = coordinates_of(call, axis);
   std::vector<Taps> taps(axis.output);
   for (std::int64_t index = 0; index < axis.output; ++index) {
     if (coordinates[index]) taps[index] = resize_taps(call.node, axis, filter, *coordinates[index]);

@@ -233,8 +233,15 @@ Estimate largest_of_bin(Call& call, const double* plane, const std::vector<Taps>
   for (const Estimate& each : candidates) {
     if (std::isnan(each.value) || std::isinf(each.error)) return unbounded(each);
   }
-  return *std::max_element(candidates.begin(), candidates.end(),
-                           [](const Estimate& a, const Estimate& b) { return a.value < b.value; });
+  // Rounding may make another sample the largest.
+  Estimate largest = candidates.front();
+  double highest = -kInfinity;
+  for (const Estimate& each : candidates) {
+    if (each.value > largest.value) largest = each;
+    highest = std::max(highest, each.value + each.error);
+  }
+  largest.error = std::max(largest.error, highest - largest.value);
+  return largest;
 }
 
 void roi_align(Call& call) {
