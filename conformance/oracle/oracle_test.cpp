@@ -361,6 +361,9 @@ TEST(Oracle, RoundingDecidesWhatHappensAtZero) {
 
 TEST(Oracle, AcceptsWhatOnnxRuntimeRightlyGaveAtTheEdges) {
   expect_verdicts({
+      {"x = f64[2] [19, 0]; k = f64[] 1; t = Tanh(x); y = Equal(t, k)",
+       {"bool[2] [true, false]", "bool[2] false"},
+       {"bool[2] true"}},
       {"x = f32[2] [3e38, -3e38]; q, y, z = DynamicQuantizeLinear(x)", {}, {}, {"f32[] \"inf\""}},
       {"x = f32[7] [0, 0, 0, 0, -5, 0, 0]; n = i64[1] 4; y = Resize(x, , , n) \"nearest_mode\": "
        "\"round_prefer_ceil\","

@@ -60,10 +60,13 @@ std::vector<Trial> final_trials() {
         {Role::Faint, {.scale = scale, .seed = 302, .ignores_range = Choice::Everywhere}});
   }
   // These look for other jumps, and their noise is too faint to widen a smooth element's bounds.
+  // It comes in several sizes, since an f64 result must move by whole ULPs to equal another.
   for (const double scale : {0.25, -0.25}) {
     for (std::uint64_t seed = 304; seed < 308; ++seed)
-      trials.push_back(
-          {Role::Faint, {.scale = scale, .seed = seed, .alternatives = Choice::SomeTies}});
+      trials.push_back({Role::Faint,
+                        {.scale = scale / static_cast<double>(1 << seed % 4),
+                         .seed = seed,
+                         .alternatives = Choice::SomeTies}});
     trials.push_back({Role::Faint,
                       {.scale = scale,
                        .seed = 308,

@@ -15,6 +15,7 @@
 #include <cstring>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 namespace lockstep::runner {
 namespace {
@@ -79,11 +80,16 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// The size and the bytes go in one call, so that the reader wakes once.
-bool Channel::send(std::string_view message) const {
-  std::uint64_t size = message.size();
-  std::array<iovec, 2> parts = {{{&size, sizeof size}, {const_cast<char*>(message.data()), size}}};
-  while (parts[0].iov_len + parts[1].iov_len > 0) {
+bool Channel::send_together(std::initializer_list<std::string_view> messages) const {
+  std::vector<std::uint64_t> sizes;
+  sizes.reserve(messages.size());
+  std::vector<iovec> parts;
+  for (const std::string_view message : messages) {
+    parts.push_back({&sizes.emplace_back(message.size()), sizeof(std::uint64_t)});
+    parts.push_back({const_cast<char*>(message.data()), message.size()});
+  }
+  const auto is_unsent = [](const iovec& part) { return part.iov_len > 0; };
+  while (std::any_of(parts.begin(), parts.end(), is_unsent)) {
     const msghdr header{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
     const ssize_t sent = sendmsg(socket_, &header, MSG_NOSIGNAL);
     if (sent < 0 && errno != EINTR) return false;

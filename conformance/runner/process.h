@@ -22,7 +22,9 @@ class Channel {
 
   int socket() const { return socket_; }
   // False if the other end has gone.
-  bool send(std::string_view message) const;
+  bool send(std::string_view message) const { return send_together({message}); }
+  // The reader wakes once for them all.
+  bool send_together(std::initializer_list<std::string_view> messages) const;
   // Empty if the other end has gone, or at the deadline.
   std::optional<std::string> receive(Clock::time_point deadline = Clock::time_point::max()) const;
 

@@ -94,9 +94,9 @@ Execution Runner::exchange(const std::shared_ptr<const Workload>& workload,
         std::make_unique<Process>([&](const Channel& parent) { serve(options_, parent); });
   }
   const Channel& channel = worker.process->channel();
-  channel.send(workload && workload != worker.workload ? encode(*workload) : "");
+  channel.send_together(
+      {workload && workload != worker.workload ? encode(*workload) : "", encode(request)});
   worker.workload = workload;
-  channel.send(encode(request));
 
   const Clock::time_point deadline = deadline_after(options_.timeout_seconds);
   // A worker that reports a crash of its own child can go on. One that does not answer cannot.

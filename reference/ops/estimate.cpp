@@ -27,7 +27,7 @@ Estimate stepped(double value, std::optional<DType> type, double inherited,
   // Another arrangement of a formula has steps a few times larger.
   const bool is_unbounded =
       std::abs(value) > std::min(format.largest, working.largest / 4) || std::isnan(inherited);
-  result.error = is_unbounded ? kInfinity : std::hypot(inherited, own);
+  result.error = is_unbounded ? kInfinity : root_of_squares(inherited, own);
   return result;
 }
 
@@ -60,7 +60,7 @@ Estimate with_error(double value, Estimate left, double left_slope, Estimate rig
     return unbounded(left.type ? left : right);
   }
   const double inherited =
-      std::hypot(scaled(left.error, left_slope), scaled(right.error, right_slope));
+      root_of_squares(scaled(left.error, left_slope), scaled(right.error, right_slope));
   return stepped(value, left.type ? left.type : right.type, inherited, allowance);
 }
 
@@ -75,7 +75,7 @@ Estimate function_result(const Estimate& argument, double result, double below, 
 Estimate Total::with_error() const {
   if (std::isinf(sum_.value()) && (std::isinf(inherited_) || are_finite_))
     return unbounded({0, arithmetic_});
-  return stepped(sum_.value(), arithmetic_.type, std::hypot(inherited_, sum_.error()));
+  return stepped(sum_.value(), arithmetic_.type, root_of_squares(inherited_, sum_.error()));
 }
 
 Estimate sum_of(std::span<const Estimate> terms, const Arithmetic& arithmetic) {
@@ -113,7 +113,7 @@ Estimates matrix_product(std::span<const Estimate> a, std::int64_t rows, const M
   if (!arithmetic.wants_error) return result;
   const std::vector<double> inherited = inherited_errors(a, rows, b);
   for (std::size_t i = 0; i < result.size(); ++i) {
-    result[i] = stepped(product[i], arithmetic.type, std::hypot(errors[i], inherited[i]));
+    result[i] = stepped(product[i], arithmetic.type, root_of_squares(errors[i], inherited[i]));
   }
   return result;
 }

@@ -13,6 +13,13 @@
 // formula. Errors pass on to first order, and independent ones add as the root of their squares.
 namespace lockstep::reference {
 
+// std::hypot is slow, and is needed only where the squares leave the range.
+inline double root_of_squares(double a, double b) {
+  if (a == 0 || b == 0) return std::abs(a + b);
+  const double squares = a * a + b * b;
+  return std::isnormal(squares) ? std::sqrt(squares) : std::hypot(a, b);
+}
+
 struct Estimate {
   Estimate() = default;
   // A constant of a formula.
@@ -85,7 +92,7 @@ class Total {
     sum_.add(term.value);
     if (!arithmetic_.wants_error) return;
     are_finite_ = are_finite_ && std::isfinite(term.value);
-    if (term.error > 0) inherited_ = std::hypot(inherited_, term.error);
+    if (term.error > 0) inherited_ = root_of_squares(inherited_, term.error);
   }
   Estimate result() const { return arithmetic_.wants_error ? with_error() : sum_.value(); }
 
