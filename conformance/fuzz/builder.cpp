@@ -7,6 +7,7 @@
 #include "conformance/reduce/graph_edits.h"
 #include "program/errors.h"
 #include "program/graph_walk.h"
+#include "program/size_limits.h"
 #include "reference/interpreter.h"
 
 namespace lockstep::fuzz {
@@ -14,6 +15,7 @@ namespace {
 
 constexpr std::int64_t kMostTrips = 200;
 constexpr std::size_t kMostAxes = 6;
+constexpr std::int64_t kScratchGrowth = 64;
 
 // Past this, f16 overflows within a step or two, and periodic functions lose all their digits.
 bool is_tame(const reference::Value& value) {
@@ -112,6 +114,8 @@ std::vector<std::vector<Tensor>> Builder::evaluate(Node& node) {
   validate(program);
   require(chance(steering_.chance_of_keeping(program.graph.nodes.front(), producers)));
   const reference::Interpreter interpreter(std::move(program));
+  // A result that is far too large is refused before it is computed.
+  const ElementLimit limit(kScratchGrowth * theme_.most_elements);
   std::vector<std::vector<Tensor>> outputs(node.outputs.size());
   for (std::size_t run = 0; run < theme_.runs; ++run) {
     std::vector<reference::Value> arguments;

@@ -2,11 +2,14 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <memory>
 #include <set>
+#include <span>
 
 #include "conformance/fuzz/cause.h"
 #include "conformance/fuzz/generator.h"
@@ -24,8 +27,7 @@ namespace {
 
 using reports::Verdict;
 
-// A job tells its parent of each cell with one byte, the verdict, and of the rest with these.
-constexpr char kProgramDone = 'P';
+// A job's messages to its parent start with one of these.
 constexpr char kFinding = 'F';
 constexpr char kProblem = '!';
 
@@ -61,23 +63,48 @@ Finding decode(std::string_view message) {
           fields[4].text(), fields[5].text(), fields[6].integer()};
 }
 
+struct Progress {
+  std::int64_t programs = 0;
+  reports::Tally cells;
+};
+
+// Each job's counts, in memory that the parent shares. They outlast a job that dies, and no
+// process has to wake for them.
+class SharedProgress {
+ public:
+  explicit SharedProgress(std::size_t jobs) {
+    void* memory = mmap(nullptr, jobs * sizeof(Progress), PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc();
+    jobs_ = {static_cast<Progress*>(memory), jobs};
+    std::uninitialized_default_construct(jobs_.begin(), jobs_.end());
+  }
+  ~SharedProgress() { munmap(jobs_.data(), jobs_.size_bytes()); }
+  SharedProgress(const SharedProgress&) = delete;
+  SharedProgress& operator=(const SharedProgress&) = delete;
+
+  std::span<Progress> jobs() const { return jobs_; }
+
+ private:
+  std::span<Progress> jobs_;
+};
+
 class Job {
  public:
   Job(const std::vector<matrix::BackendMatrix>& backends, const CampaignOptions& options,
       const runner::Send& send)
       : backends_(backends), options_(options), send_(send), runner_(options.limits) {}
 
-  void run(std::int64_t first) {
+  void run(std::int64_t first, Progress& progress) {
     for (index_ = first; index_ < options_.count && runner::Clock::now() < options_.deadline;
          index_ += options_.jobs) {
       std::optional<runner::PreparedCase> prepared = prepare();
       Random random(matrix::stable_hash(std::to_string(index_), options_.seed));
-      std::string news(1, kProgramDone);
       for (const matrix::BackendMatrix& backend : backends_) {
-        news += static_cast<char>(prepared ? check(*prepared, draw_cell(backend, random))
-                                           : Verdict::Inconclusive);
+        progress.cells.add(prepared ? check(*prepared, draw_cell(backend, random))
+                                    : Verdict::Inconclusive);
       }
-      send_(news);
+      ++progress.programs;
     }
   }
 
@@ -184,37 +211,38 @@ CampaignReport run_campaign(const std::vector<matrix::BackendMatrix>& backends,
                             const CampaignOptions& options,
                             const std::function<void(const Finding&)>& on_new_finding) {
   CampaignReport report;
-  std::vector<std::int64_t> done(options.jobs, 0);
+  const SharedProgress progress(options.jobs);
   const auto add_problem = [&](std::size_t job, std::string_view what) {
     report.problems.push_back(fmt::format("program {} of seed {}: {}",
-                                          done[job] * options.jobs + job, options.seed, what));
+                                          progress.jobs()[job].programs * options.jobs + job,
+                                          options.seed, what));
   };
-  runner::PoolWork work{.task_count = done.size()};
+  runner::PoolWork work{.task_count = progress.jobs().size()};
   work.perform = [&](std::size_t job, const runner::Send& send) {
     // A backend that dies says the same thing on every step of a reduction.
     dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
     try {
-      Job(backends, options, send).run(static_cast<std::int64_t>(job));
+      Job(backends, options, send).run(static_cast<std::int64_t>(job), progress.jobs()[job]);
     } catch (const std::exception& error) {
       send(kProblem + std::string(error.what()));
     }
   };
   work.on_message = [&](std::size_t job, std::string_view message) {
     if (message[0] == kProblem) return add_problem(job, message.substr(1));
-    if (message[0] == kFinding) {
-      if (add_finding(report, decode(message)) && on_new_finding)
-        on_new_finding(report.findings.back());
-      return;
-    }
-    ++report.programs;
-    ++done[job];
-    for (const char verdict : message.substr(1)) report.cells.add(static_cast<Verdict>(verdict));
+    if (add_finding(report, decode(message)) && on_new_finding)
+      on_new_finding(report.findings.back());
   };
   work.on_done = [&](std::size_t job, std::optional<runner::Ending> ending) {
     if (ending) add_problem(job, "the fuzzer's own process " + ending->describe());
   };
   work.keep_going = [] { return !runner::InterruptGuard::interrupted(); };
   runner::run_pool(options.jobs, work);
+  for (const Progress& job : progress.jobs()) {
+    report.programs += job.programs;
+    for (const Verdict verdict : reports::kVerdicts) {
+      for (std::int64_t i = 0; i < job.cells[verdict]; ++i) report.cells.add(verdict);
+    }
+  }
   return report;
 }
 

@@ -153,7 +153,8 @@ Case generate_case(std::uint64_t seed, std::uint64_t index, int nodes, const Ste
   while (true) {
     Builder builder(seeds.bits(), steering, kTriesPerNode * nodes);
     if (!builder.chance(steering.chance_of_keeping(builder.theme().opset))) continue;
-    grow(builder, nodes);
+    // The last recipe overshoots, by a little over one node on average.
+    grow(builder, std::max(nodes - 1, 1));
     if (builder.node_count() == 0) continue;
     Case test = builder.finish();
     test.name = fmt::format("seed-{}-program-{}", seed, index);

@@ -8,8 +8,8 @@ std::int64_t perturbed_trip_limit(std::int64_t trips) { return 4 * trips + 2000;
 
 }  // namespace
 
-Baseline::Baseline(const Program& program, const Bindings& bindings, std::int64_t trip_limit)
-    : interpreter(program),
+Baseline::Baseline(reference::Interpreter ready, const Bindings& bindings, std::int64_t trip_limit)
+    : interpreter(std::move(ready)),
       inputs(interpreter.bind(bindings)),
       evaluation(interpreter.evaluate(inputs, trip_limit)) {}
 

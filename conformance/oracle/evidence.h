@@ -11,7 +11,7 @@ namespace lockstep::oracle {
 
 // The reference's own run on one binding.
 struct Baseline {
-  Baseline(const Program& program, const Bindings& bindings, std::int64_t trip_limit);
+  Baseline(reference::Interpreter ready, const Bindings& bindings, std::int64_t trip_limit);
 
   reference::Interpreter interpreter;
   std::vector<reference::Value> inputs;

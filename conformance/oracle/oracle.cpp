@@ -92,8 +92,8 @@ std::optional<Judgement> weigh(const std::vector<Subject>& subjects,
 }  // namespace
 
 struct Expectation::State {
-  State(const Program& program, const Bindings& inputs, std::int64_t trip_limit)
-      : baseline(program, inputs, trip_limit),
+  State(const reference::Interpreter& interpreter, const Bindings& inputs, std::int64_t trip_limit)
+      : baseline(interpreter, inputs, trip_limit),
         outputs(baseline.interpreter.outputs_of(baseline.evaluation)) {}
 
   const std::vector<std::string>& names() const {
@@ -146,7 +146,10 @@ struct Expectation::State {
 };
 
 Expectation::Expectation(const Program& program, const Bindings& inputs, std::int64_t trip_limit)
-    : state_(std::make_unique<State>(program, inputs, trip_limit)) {}
+    : state_(std::make_unique<State>(reference::Interpreter(program), inputs, trip_limit)) {}
+Expectation::Expectation(const Expectation& earlier, const Bindings& inputs,
+                         std::int64_t trip_limit)
+    : state_(std::make_unique<State>(earlier.state_->baseline.interpreter, inputs, trip_limit)) {}
 Expectation::~Expectation() = default;
 Expectation::Expectation(Expectation&&) noexcept = default;
 Expectation& Expectation::operator=(Expectation&&) noexcept = default;

@@ -44,6 +44,8 @@ class Expectation {
   // Runs the reference. Throws InputError, Unsupported or RunawayLoop.
   Expectation(const Program& program, const Bindings& inputs,
               std::int64_t trip_limit = kDefaultTripLimit);
+  // Another run of the same program, which is not made ready again.
+  Expectation(const Expectation& earlier, const Bindings& inputs, std::int64_t trip_limit);
   ~Expectation();
   Expectation(Expectation&&) noexcept;
   Expectation& operator=(Expectation&&) noexcept;

@@ -46,7 +46,9 @@ PreparedCase::PreparedCase(Case test_case, std::int64_t trip_limit)
     for (const auto& [input, output] : run.fed_back) {
       run.inputs[input] = expectations_.back().outputs().at(output);
     }
-    expectations_.emplace_back(case_->program, run.inputs, trip_limit);
+    expectations_.push_back(
+        expectations_.empty() ? oracle::Expectation(case_->program, run.inputs, trip_limit)
+                              : oracle::Expectation(expectations_.back(), run.inputs, trip_limit));
   }
   workload_ = std::move(workload);
   const reports::CaseInfo info = describe_case(*case_);
