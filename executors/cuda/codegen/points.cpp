@@ -212,10 +212,14 @@ std::string PointWriter::map_expression(InstructionId id) {
   const Instruction& map = instruction(id);
   const auto& [first, second, third] = map.operands;
   const DType operand_type = instruction(map.operands[arity(map.op) - 1]).dtype;
-  if (map.op == ScalarOp::Cast) {
-    const std::string value =
-        is_half(operand_type) ? widen(module, operand_type, rounded(first)) : variable(first);
-    return cast(module, operand_type, map.dtype, value);
+  const auto as_stored = [&](InstructionId operand) {
+    return is_half(operand_type) ? widen(module, operand_type, rounded(operand))
+                                 : variable(operand);
+  };
+  if (map.op == ScalarOp::Cast) return cast(module, operand_type, map.dtype, as_stored(first));
+  // Unrounded, a value would differ from a copy of itself that was cast or stored.
+  if (is_comparison(map.op)) {
+    return cuda::apply(module, map.op, operand_type, as_stored(first), as_stored(second));
   }
   if (map.op == ScalarOp::Bitcast) return bitcast(module, operand_type, map.dtype, rounded(first));
   if (holds_bits_[id] && map.op != ScalarOp::Select) {
