@@ -20,6 +20,7 @@ class Execution {
 
   std::int64_t trips() const { return trips_; }
   bool has_latitude() const { return has_latitude_; }
+  bool may_trap() const { return may_trap_; }
 
  private:
   friend class Call;
@@ -38,6 +39,7 @@ class Execution {
   std::int64_t trips_ = 0;
   std::uint64_t evaluations_ = 0;
   bool has_latitude_ = false;
+  bool may_trap_ = false;
 };
 
 // A graph attribute, for the operator that holds it to run.

@@ -52,7 +52,7 @@ Evaluation Interpreter::evaluate(const std::vector<Value>& inputs, std::int64_t 
                                  const Perturbation& perturbation) const {
   Execution execution(compiled_->schedule, perturbation, trip_limit);
   std::vector<Value> outputs = execution.run(compiled_->schedule.main, inputs);
-  return {std::move(outputs), execution.trips(), execution.has_latitude()};
+  return {std::move(outputs), execution.trips(), execution.has_latitude(), execution.may_trap()};
 }
 
 Bindings Interpreter::outputs_of(const Evaluation& evaluation) const {

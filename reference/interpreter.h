@@ -17,6 +17,8 @@ struct Evaluation {
   std::int64_t trips = 0;
   // False if every correct implementation gives these very bits, free elements aside.
   bool has_latitude = false;
+  // The run indexed out of range or divided an integer by zero, which a backend may refuse.
+  bool may_trap = false;
 };
 
 // A program made ready to run, any number of times and from any thread.

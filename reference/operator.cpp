@@ -60,6 +60,8 @@ bool Call::may_break_ties() {
   return alternative() || execution_.perturbation_.alternatives == Perturbation::Choice::SomeTies;
 }
 
+void Call::allow_trap() const { execution_.may_trap_ = true; }
+
 bool Call::breaks_tie_otherwise() {
   execution_.has_latitude_ = true;
   return execution_.noise_for(*this).breaks_tie_otherwise(tie_count_++);

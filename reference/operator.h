@@ -101,6 +101,8 @@ class Call {
   bool alternative();
   // The same for a tie that rounding decides, which may fall differently from the node's last one.
   bool breaks_tie_otherwise();
+  // The operands are an error that a backend may report, such as an index out of range.
+  void allow_trap() const;
   // False if that is false for every tie, so that the operator need not look for any.
   bool may_break_ties();
 

@@ -25,9 +25,8 @@ Fit Bounds::fit(double position) const {
   const bool is_only_zero = position == 0 && low == 0 && high == 0;
   if (!is_finite || is_only_zero) {
     if ((specials & special_of(position)) != 0) return Fit::Within;
-  } else if (only_ends
-                 ? position == low || position == high || (position == 0 && low < 0 && high > 0)
-                 : position >= low && position <= high) {
+  } else if (only_ends ? position == low || position == high
+                       : position >= low && position <= high) {
     return Fit::Within;
   }
   if (worth == Worth::Unbounded) return Fit::Plausible;

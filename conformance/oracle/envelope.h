@@ -61,7 +61,7 @@ struct Bounds {
   double low = 0;  // above `high` if no finite result is accepted
   double high = 0;
   std::uint8_t specials = 0;
-  bool only_ends = false;  // nothing between `low` and `high` is accepted, but Sign's 0
+  bool only_ends = false;  // nothing between `low` and `high` is accepted
   Worth worth = Worth::Checked;
 };
 

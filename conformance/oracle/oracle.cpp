@@ -168,9 +168,7 @@ Judgement Expectation::judge_against(const Bindings& actual, const Bindings& exp
 }
 
 bool Expectation::may_be_refused(Precision precision) {
-  const std::vector<reference::Value>& values = state_->baseline.evaluation.outputs;
-  const auto is_undefined = [](const reference::Value& value) { return value.any_free(); };
-  if (std::any_of(values.begin(), values.end(), is_undefined)) return true;
+  if (state_->baseline.evaluation.may_trap) return true;
   const std::vector<Envelope>& envelopes = state_->evidence_for(precision).envelopes(Stage::Final);
   return std::any_of(envelopes.begin(), envelopes.end(),
                      [](const Envelope& envelope) { return envelope.may_be_undefined; });

@@ -60,8 +60,8 @@ class Expectation {
   // Case::expect_is_rounded. This does not take the place of judge().
   Judgement judge_against(const Bindings& actual, const Bindings& expect, bool rounded,
                           Precision precision = {});
-  // Whether a correct backend may refuse the run: it does something undefined, such as indexing
-  // out of range, or a node's operands may not fit because rounding decides a shape.
+  // Whether a correct backend may refuse the run: it indexes out of range or divides an integer
+  // by zero, or a node's operands may not fit because rounding decides a shape.
   bool may_be_refused(Precision precision = {});
   // Each element's error as a multiple of what is allowed: above 1 is wrong. It is measured from
   // `expected`, as in judge_against, if that is given. Nothing if the types or shapes differ.

@@ -144,13 +144,19 @@ TEST(Oracle, WhatReadsSuchASliceMayHaveAnotherShape) {
                     {"f32[0] []"}}});
 }
 
-TEST(Oracle, OnlyARunWithAnUndefinedResultMayBeRefused) {
+TEST(Oracle, OnlyARunThatMayTrapMayBeRefused) {
   const auto may_be_refused = [](int index) {
     const std::string gather = fmt::format("x = f32[2] 1; i = i64[] {}; y = Gather(x, i)", index);
     return Expectation(snippet::program(gather), {}).may_be_refused();
   };
   EXPECT_FALSE(may_be_refused(1));
   EXPECT_TRUE(may_be_refused(2));
+  const std::pair<const char*, bool> others[] = {
+      {"a = i32[] 1; b = i32[] 0; y = Div(a, b)", true},
+      {"a = f32[2] [1, \"nan\"]; y = ReduceMax(a)", false},
+      {"a = f32[] 1e20; y = Cast(a) \"to\": 6", false}};
+  for (const auto& [statements, may] : others)
+    EXPECT_EQ(Expectation(snippet::program(statements), {}).may_be_refused(), may) << statements;
 }
 
 TEST(Oracle, AResizeMayRoundItsScale) {
@@ -344,10 +350,14 @@ TEST(Oracle, TheLogarithmOfASumThatCancelsIsNotJudged) {
 
 TEST(Oracle, RoundingDecidesWhatHappensAtZero) {
   expect_verdicts({
+      {"a = f32[2] [0.1, 0]; k = f32[] 3; p = Mul(a, k); b = f32[] 0.3; c = Less(p, b); m = f32[] "
+       "-1; y = Where(c, m, k)",
+       {"f32[2] [3, -1]", "f32[2] -1"},
+       {"f32[2] [0, -1]"}},
       {"n = i64[] 1; w = BlackmanWindow(n); y = Log(w)", {}, {}, {"f32[1] -18.021826"}},
       {"x = f32[2] [9, -8]; s = Softmax(x); g = Log(s); y = Sign(g)",
        {"f32[2] [0, -1]", "f32[2] -1"},
-       {"f32[2] [-1, 0]", "f32[2] [0.5, -1]"}},
+       {"f32[2] [-1, 0]", "f32[2] [2, -1]"}},
       {"x = f32[1,1,1] -3e38; k = f32[1] 1; y = InstanceNormalization(x, k, k)",
        {},
        {},

@@ -60,13 +60,14 @@ std::vector<Trial> final_trials() {
         {Role::Faint, {.scale = scale, .seed = 302, .ignores_range = Choice::Everywhere}});
   }
   // These look for other jumps, and their noise is too faint to widen a smooth element's bounds.
-  // It comes in several sizes, since an f64 result must move by whole ULPs to equal another.
+  // It comes in several sizes, so that a result lands on each of its nearest neighbours.
   for (const double scale : {0.25, -0.25}) {
     for (std::uint64_t seed = 304; seed < 308; ++seed)
       trials.push_back({Role::Faint,
-                        {.scale = scale / static_cast<double>(1 << seed % 4),
+                        {.scale = 2 * scale / static_cast<double>(1 << seed % 4),
                          .seed = seed,
-                         .alternatives = Choice::SomeTies}});
+                         .alternatives = Choice::SomeTies,
+                         .rounds = true}});
     trials.push_back({Role::Faint,
                       {.scale = scale,
                        .seed = 308,

@@ -142,8 +142,7 @@ class CellCheck {
       if (may_be_right_to_refuse(execution, {.tf32_products = result.judged_as_tf32})) {
         result.verdict = Verdict::Inconclusive;
         result.message =
-            "a result is undefined or a shape is open, so this refusal may be right: " +
-            execution.error;
+            "the run may trap or a shape is open, so this refusal may be right: " + execution.error;
       }
     }
     if (backend_.on_device && execution.stop == Stop::Finished) {

@@ -57,6 +57,7 @@ void integer_division(Call& call, const Value& a, const Value& b, Function funct
     const std::int64_t n = a.integers()[i];
     const std::int64_t d = b.integers()[i];
     if (d == 0 || (is_signed && d == -1 && n == lowest)) {
+      call.allow_trap();
       y.set_free(i);
     } else if (is_signed) {
       y.integers()[i] = function(n, d);

@@ -230,7 +230,10 @@ void rotary_embedding(Call& call) {
     const double* const head = &x.reals()[row * size];
     const std::int64_t start = y.start(row / length, row % length);
     y.result.value.copy(start, x, row * size, size);
-    if (!angles) y.result.value.set_run_free(start, rotated);
+    if (!angles) {
+      call.allow_trap();
+      y.result.value.set_run_free(start, rotated);
+    }
     for (std::int64_t pair = 0; angles && pair < pairs; ++pair) {
       const std::int64_t first = is_interleaved ? 2 * pair : pair;
       const std::int64_t second = is_interleaved ? 2 * pair + 1 : pairs + pair;

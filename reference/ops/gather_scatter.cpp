@@ -82,6 +82,7 @@ Blocks tuple_blocks(const Value& data, const Value& indices, std::int64_t batch_
 void output_gathered(Call& call, const Blocks& blocks) {
   const Value& data = call.input(0);
   const bool are_inside = blocks.are_inside();
+  if (!are_inside) call.allow_trap();
   Value result =
       are_inside ? Value::uninitialized(data.dtype(), blocks.shape) : call.zeros(blocks.shape);
   if (are_inside && blocks.block == 1) {
@@ -226,6 +227,7 @@ void output_scattered(Call& call, Value data, const Value& updates, const Blocks
                       Reduction reduction = Reduction::None) {
   require_shape(updates, blocks.shape, "updates");
   if (!blocks.are_inside()) {
+    call.allow_trap();
     data.set_all_free();  // such a write may land anywhere
     call.output(std::move(data));
   } else if (reduction == Reduction::None) {

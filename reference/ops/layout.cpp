@@ -263,6 +263,7 @@ void reverse_sequence(Call& call) {
     const std::int64_t to = flat * slice;
     const std::int64_t length = lengths.integers()[index[batch]];
     if (lengths.is_free(index[batch]) || length < 0 || length > data.shape()[time]) {
+      call.allow_trap();
       return result.set_run_free(to, slice);
     }
     const std::int64_t step = index[time];

@@ -33,6 +33,7 @@ Inexact likelihood_loss(const Call& call, LogProbability log_probability) {
     const std::int64_t target = targets.integers()[lane];
     if (ignores && target == ignored) continue;
     if (target < 0 || target >= lanes.length) {
+      call.allow_trap();
       loss.value.set_free(reduction == Reduction::None ? lane : 0);
       continue;
     }

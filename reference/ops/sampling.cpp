@@ -262,6 +262,7 @@ void roi_align(Call& call) {
     const double* corners = &regions.reals()[4 * region];
     if (image < 0 || image >= x.dim(0) ||
         !std::isfinite(corners[0] + corners[1] + corners[2] + corners[3])) {
+      call.allow_trap();
       y.value.set_run_free(region * count, count);
       continue;
     }
@@ -319,6 +320,7 @@ void max_roi_pool(Call& call) {
     const auto rows = bin_spans(call, numbers[2], numbers[4], bins[0], x.dim(2));
     const auto columns = bin_spans(call, numbers[1], numbers[3], bins[1], x.dim(3));
     const bool has_image = numbers[0] >= 0 && numbers[0] < static_cast<double>(x.dim(0));
+    if (!has_image) call.allow_trap();
     for_each_index(each, [&](const Shape& index, std::int64_t flat) {
       const std::int64_t to = region * count + flat;
       if (!has_image) return y.set_free(to);
