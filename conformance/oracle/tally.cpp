@@ -187,7 +187,8 @@ Worth Tally::worth_of(std::int64_t index, const Element& element, const Bounds& 
       (range.high / 2 - range.low / 2) * kCautions[static_cast<int>(stage)].widening;
   if (tolerance <= largest_useful_tolerance(index, element)) return Worth::Checked;
   if (!element.has_many_outcomes) return Worth::Ambiguous;
-  return std::isfinite(middle) ? Worth::Vague : Worth::Unbounded;
+  // Beside a pole that noise reaches, no finite outcome bounds the others.
+  return std::isfinite(middle) && !escapes ? Worth::Vague : Worth::Unbounded;
 }
 
 double Tally::spread_of(const Element& element, double middle, Stage stage) {
