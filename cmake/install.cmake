@@ -34,7 +34,7 @@ install(DIRECTORY docs DESTINATION share/doc/lockstep)
 set(config_folder lib/cmake/lockstep)
 install(EXPORT lockstep_tools NAMESPACE lockstep:: DESTINATION ${config_folder})
 install(EXPORT lockstep_libraries NAMESPACE lockstep:: DESTINATION ${config_folder})
-write_basic_package_version_file(lockstep-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(lockstep-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/lockstep-config.cmake cmake/lockstep_add_tests.cmake
               ${PROJECT_BINARY_DIR}/lockstep-config-version.cmake DESTINATION ${config_folder})
 

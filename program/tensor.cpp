@@ -1,6 +1,7 @@
 #include "program/tensor.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -23,6 +24,13 @@ constexpr std::size_t kSmallestCounted = 1 << 16;
 
 std::atomic<std::int64_t> bytes_held{0};
 
+// Faulting in small pages takes up to half the time of a large check.
+void prefer_huge_pages(void* block, std::size_t size) {
+  constexpr std::size_t kHugePage = 2 << 20;
+  if (std::align(kHugePage, kHugePage, block, size) != nullptr)
+    ::madvise(block, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 std::shared_ptr<std::byte> allocate(std::size_t size) {
   if (size < kSmallestCounted) {
     std::size_t space = size + kAlignment;
@@ -35,6 +43,7 @@ std::shared_ptr<std::byte> allocate(std::size_t size) {
   // Not an aligned allocation, for which malloc cannot reuse a freed block of the same size.
   std::size_t space = size + kAlignment;
   void* const block = ::operator new(space);
+  prefer_huge_pages(block, space);
   void* start = block;
   bytes_held += counted;
   return {static_cast<std::byte*>(std::align(kAlignment, size, start, space)),
