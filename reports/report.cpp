@@ -58,6 +58,10 @@ std::int64_t Tally::failures() const {
   return sum;
 }
 
+void Tally::add(const Tally& other) {
+  for (std::size_t i = 0; i < counts_.size(); ++i) counts_[i] += other.counts_[i];
+}
+
 std::int64_t Tally::total() const {
   return std::accumulate(counts_.begin(), counts_.end(), std::int64_t{0});
 }

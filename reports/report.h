@@ -192,6 +192,7 @@ class Tally {
   explicit Tally(const std::vector<Result>& results);
 
   void add(Verdict verdict) { ++counts_[static_cast<std::size_t>(verdict)]; }
+  void add(const Tally& other);
   std::int64_t operator[](Verdict verdict) const {
     return counts_[static_cast<std::size_t>(verdict)];
   }

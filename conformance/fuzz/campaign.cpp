@@ -239,9 +239,7 @@ CampaignReport run_campaign(const std::vector<matrix::BackendMatrix>& backends,
   runner::run_pool(options.jobs, work);
   for (const Progress& job : progress.jobs()) {
     report.programs += job.programs;
-    for (const Verdict verdict : reports::kVerdicts) {
-      for (std::int64_t i = 0; i < job.cells[verdict]; ++i) report.cells.add(verdict);
-    }
+    report.cells.add(job.cells);
   }
   return report;
 }

@@ -29,7 +29,6 @@ std::optional<Seam> seam_of(const plan::Bound& bound, const Shape& domain) {
     return std::nullopt;
   }
   const std::int64_t run = row_major_strides(domain)[axis];
-
   for (const std::int64_t edge : {std::int64_t{0}, bound.extent}) {
     const std::int64_t at = edge - bound.coordinate.offset;
     const std::int64_t thinner = std::min(at, domain[axis] - at);

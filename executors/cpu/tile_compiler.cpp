@@ -352,7 +352,6 @@ TileProgram compile_kernel(plan::Kernel kernel, const Buffers& buffers) {
   TileProgram program = TileCompiler(kernel, buffers).compile();
   mark_repeats(program);
   join_pairs(program);
-
   assign_tiles(program);
   return program;
 }

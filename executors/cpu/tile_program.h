@@ -27,7 +27,6 @@ struct TileOp {
     Take,
     TakeRuns,  // a Take of consecutive elements, from each row's first position
     Map,
-
     Splat,   // one value, as uniform lanes
     Repeat,  // each row's value, at every point of the row
     Reduce,

@@ -256,7 +256,6 @@ MapFunction find_vector_function(plan::ScalarOp op) {
       return each_vector<tanh_of>;
     case plan::ScalarOp::Tan:
       return each_vector<tan_of>;
-
     case plan::ScalarOp::Erf:
       return each_vector<erf_of>;
     default:

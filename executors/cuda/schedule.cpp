@@ -21,10 +21,6 @@ constexpr std::int64_t kLeastGemmSide = 64;
 // What cuBLAS's manual recommends for Hopper.
 constexpr std::int64_t kGemmWorkspaceBytes = std::int64_t{32} << 20;
 
-bool has_reduction(const plan::Kernel& kernel) {
-  return std::ranges::count(kernel.instructions, Instruction::Kind::Reduce, &Instruction::kind) > 0;
-}
-
 bool only_stores_the_product(const plan::Kernel& epilogue) {
   return epilogue.instructions.size() == 1 && epilogue.stores.size() == 1 &&
          epilogue.stores[0].access == plan::row_major(epilogue.domain);
@@ -112,7 +108,7 @@ class Scheduler {
   std::vector<Work> work_of(const plan::Step& step) {
     const std::string& label = step.label;
     if (const auto* kernel = std::get_if<plan::Kernel>(&step.work)) {
-      if (has_reduction(*kernel)) return in_order(write_rows(module_, *kernel, label));
+      if (plan::reduces(*kernel)) return in_order(write_rows(module_, *kernel, label));
       return {write_map(module_, *kernel, label)};
     }
     if (const auto* product = std::get_if<plan::MatMul>(&step.work)) {

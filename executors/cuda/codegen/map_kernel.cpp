@@ -117,9 +117,7 @@ class Transposer {
   void write_staging(InstructionId id) {
     const plan::Instruction& load = writer_.instruction(id);
     const plan::Access& access = load.access;
-    const auto is_uneven = [&](std::int64_t step) { return step % width_ != 0; };
-    const bool packs =
-        !is_uneven(access.offset) && std::ranges::count_if(access.strides, is_uneven) == 1;
+    const bool packs = keeps_packs_aligned(access, width_);
     source_.indexes_up_to(source_.module().buffer(load.buffer).size);
     const PackPlace place{.pointer = source_.reads(load.buffer),
                           .at = fmt::format("I({}){} + x + y * I({})", access.offset,

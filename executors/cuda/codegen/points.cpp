@@ -37,6 +37,11 @@ std::string member_for(const PackWork& work, std::int64_t copy) {
 
 }  // namespace
 
+bool keeps_packs_aligned(const Access& access, std::int64_t width) {
+  const auto is_uneven = [&](std::int64_t step) { return step % width != 0; };
+  return !is_uneven(access.offset) && std::ranges::count_if(access.strides, is_uneven) == 1;
+}
+
 std::string conjunction(std::string_view left, std::string_view right) {
   return fmt::format("{}{}{}", left, left.empty() || right.empty() ? "" : " && ", right);
 }

@@ -22,6 +22,9 @@ std::string guarded(std::string_view guard, std::string_view statement);
 std::string affine_terms(KernelSource& source, std::span<const std::int64_t> shape,
                          std::span<const std::int64_t> strides, std::string_view position);
 
+// For an access with a stride of 1 along some axis: whether all its other steps are whole packs.
+bool keeps_packs_aligned(const plan::Access& access, std::int64_t width);
+
 // What one thread does at `width` consecutive points, from position `i`. Inside, `j` counts them.
 struct PackWork {
   std::int64_t width = 1;

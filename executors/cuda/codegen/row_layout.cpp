@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "executors/cuda/codegen/points.h"
 #include "executors/cuda/codegen/scalars.h"
 #include "executors/plan/passes/kernel.h"
 
@@ -55,11 +56,9 @@ const plan::Instruction* load_across_rows(const plan::Kernel& kernel) {
 
 std::int64_t bundle_for(const plan::Kernel& kernel, const plan::Instruction& load) {
   const std::int64_t bundle = std::min(kPackBytes / width_of(load.dtype), kLargestBundle);
-  const auto is_uneven = [&](std::int64_t step) { return step % bundle != 0; };
   const std::size_t axis = kernel.outer_rank - 1;
   const bool packs = load.bounds.empty() && load.access.strides[axis] == 1 &&
-                     !is_uneven(kernel.domain[axis]) && !is_uneven(load.access.offset) &&
-                     std::ranges::count_if(load.access.strides, is_uneven) == 1;
+                     kernel.domain[axis] % bundle == 0 && keeps_packs_aligned(load.access, bundle);
   const bool pays = element_count(kernel.domain) >= kFewestBundledPoints &&
                     std::ssize(kernel.instructions) * bundle <= plan::kMaxKernelSize;
   return packs && pays ? bundle : 1;
